@@ -59,7 +59,8 @@ impl Store {
     pub fn danger_tamper_queue<T>(&self, attack: impl FnOnce(Vec<&mut [u8]>) -> T) -> T {
         self.shared().queue.tamper(|jobs| {
             let batches = jobs.iter_mut().filter_map(|job| match &mut job.work {
-                Work::Batch(batch) => Some(batch.regions()),
+                Work::Batch(batch) => Some(Vec::from_iter(batch.regions())),
+                Work::Transaction(input, _) if !input.is_empty() => Some(vec![&mut input[..]]),
                 _ => None,
             });
             attack(batches.flatten().collect())

@@ -122,7 +122,26 @@ impl Store {
         T: Send + 'static,
         E: From<Error> + Send + 'static,
     {
-        Pending::new(transact_async(self.shared(), body))
+        Pending::new(transact_async(self.shared(), Vec::new(), |tx, _| body(tx)))
+    }
+
+    /// A [`transaction_async`](Self::transaction_async) whose input and result are bytes that the store guards.
+    pub fn bound_transaction_async(
+        &self,
+        input: Vec<u8>,
+        body: impl FnOnce(&mut Transaction, &[u8]) -> Result<Vec<u8>, Error> + Send + 'static,
+    ) -> Pending<Result<Vec<u8>, Error>> {
+        let digest = |bytes: &[u8]| <sha2::Sha256 as sha2::Digest>::digest(bytes);
+        let bound = move |tx: &mut Transaction, input: &[u8]| {
+            body(tx, input).map(|output| (digest(&output), output))
+        };
+        let returned = transact_async(self.shared(), input, bound);
+        Pending::new(async move {
+            let (expected, output) = returned.await?;
+            (digest(&output) == expected)
+                .then_some(output)
+                .ok_or_else(Damage::while_waiting)
+        })
     }
 
     /// [`flush`](Self::flush) as a future.

@@ -103,8 +103,8 @@ impl Committer {
             }
             (_, Err(error)) => draft.push_verdict(job.binding, Err(error)),
             (Work::Batch(batch), Ok(())) => draft.push_batch(batch, job.binding),
-            (Work::Transaction(body), Ok(())) => {
-                draft = body(Transaction::begin(draft))?.end(job.binding);
+            (Work::Transaction(input, body), Ok(())) => {
+                draft = body(Transaction::begin(draft), &input)?.end(job.binding);
             }
         }
         Some(draft)

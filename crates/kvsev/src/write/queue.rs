@@ -27,7 +27,8 @@ const LONGEST_WAIT: Duration = Duration::from_millis(5);
 
 pub(crate) enum Work {
     Batch(Batch),
-    Transaction(Body),
+    /// A closure, and the bytes that it takes.
+    Transaction(Vec<u8>, Body),
     Recover(Head),
     /// Only wakes the committer, which first sends any unfinished handover again.
     Resend,
@@ -38,7 +39,8 @@ impl Work {
     pub(super) fn content(&self) -> [u8; 32] {
         match self {
             Self::Batch(batch) => batch.digest(),
-            Self::Transaction(_) | Self::Resend => [0; 32],
+            Self::Transaction(input, _) => <sha2::Sha256 as sha2::Digest>::digest(input).into(),
+            Self::Resend => [0; 32],
             Self::Recover(head) => head.0.hash(),
         }
     }
@@ -168,7 +170,7 @@ impl Queue {
         if state.closed {
             return Err(Error::Closed);
         }
-        if matches!(work, Work::Batch(_) | Work::Transaction(_)) {
+        if matches!(work, Work::Batch(_) | Work::Transaction(..)) {
             state.check_no_early_failure()?;
         }
         let position = state.open.jobs;

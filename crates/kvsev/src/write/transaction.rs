@@ -21,7 +21,7 @@ use crate::store::Pending;
 use crate::typed::Sample;
 
 /// A transaction's turn. It gives the draft back unless its thread has died.
-pub(crate) type Body = Box<dyn FnOnce(Transaction) -> Option<Transaction> + Send>;
+pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Transaction> + Send>;
 
 /// The reads and writes of one call to [`Store::transaction`](crate::Store::transaction).
 ///
@@ -239,7 +239,7 @@ pub(crate) fn transact<T, E: From<Error>>(
     let (lend, borrow) = oneshot::channel();
     let (give_back, take_back) = oneshot::channel();
     let caller = thread::current().id();
-    let turn: Body = Box::new(move |transaction: Transaction| {
+    let turn: Body = Box::new(move |transaction: Transaction, _| {
         let shared = transaction.draft.shared.clone();
         shared.queue.set_turn_holder(Some(caller));
         let returned = lend
@@ -251,7 +251,7 @@ pub(crate) fn transact<T, E: From<Error>>(
     });
     let ticket = shared
         .queue
-        .submit(Work::Transaction(turn), Admission::BLOCKING)?;
+        .submit(Work::Transaction(Vec::new(), turn), Admission::BLOCKING)?;
 
     let returned = borrow.recv().ok().map(|mut transaction| {
         let returned = transaction.run(body);
@@ -265,22 +265,23 @@ pub(crate) fn transact<T, E: From<Error>>(
 /// The closure runs on the committer's thread.
 pub(crate) fn transact_async<T, E, F>(
     shared: &Arc<Shared>,
+    input: Vec<u8>,
     body: F,
 ) -> impl Future<Output = Result<T, E>> + Send + use<T, E, F>
 where
     T: Send + 'static,
     E: From<Error> + Send + 'static,
-    F: FnOnce(&mut Transaction) -> Result<T, E> + Send + 'static,
+    F: FnOnce(&mut Transaction, &[u8]) -> Result<T, E> + Send + 'static,
 {
     let (report, returned) = oneshot::channel();
-    let turn: Body = Box::new(move |mut transaction: Transaction| {
+    let turn: Body = Box::new(move |mut transaction: Transaction, input| {
         // A dropped future does not cancel its transaction.
-        let _ = report.send(transaction.run(body));
+        let _ = report.send(transaction.run(|tx| body(tx, input)));
         Some(transaction)
     });
     let ticket = shared
         .queue
-        .submit(Work::Transaction(turn), Admission::ASYNC);
+        .submit(Work::Transaction(input, turn), Admission::ASYNC);
     let settled = ticket.map(|ticket| ticket.settled(shared));
     async move {
         let verdict = settled?.await;

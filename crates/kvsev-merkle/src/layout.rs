@@ -27,6 +27,13 @@ pub(crate) mod domain {
     pub(crate) const FREE: u8 = 2;
     pub(crate) const NODE: u8 = 3;
     pub(crate) const ROOT: u8 = 4;
+    // These three are `digest_in_lanes`'s, and no part of the stored format.
+    #[cfg(feature = "map")]
+    pub(crate) const WHOLE: u8 = 0xfd;
+    #[cfg(feature = "map")]
+    pub(crate) const PIECE: u8 = 0xfe;
+    #[cfg(feature = "map")]
+    pub(crate) const PIECES: u8 = 0xff;
 }
 
 pub(crate) type Digest = [u8; 32];

@@ -61,9 +61,9 @@ pub use map::{
     Damage, MAX_RANGE_PROOF, Map, Page, PageLimit, PrepareError, ProveRangeError, Unconfirmed,
     Update, Write,
 };
-// The store's snapshots, long values and scrubs.
+// The store's snapshots, long values, scrubs and batch digests.
 #[cfg(feature = "map")]
 #[doc(hidden)]
-pub use map::{Export, ExportCheck, HashedValue, Import, ScrubStep, pairs_in};
+pub use map::{Export, ExportCheck, HashedValue, Import, ScrubStep, digest_in_lanes, pairs_in};
 pub use proof::{Proof, ProofError, RangeProof, Row};
 pub use root::Root;

@@ -50,6 +50,7 @@ pub use self::prove::MAX_RANGE_PROOF;
 pub use self::range::{Page, PageLimit};
 use self::records::Records;
 pub use self::scrub::ScrubStep;
+pub use self::sha::digest_in_lanes;
 #[cfg(feature = "danger-tamper")]
 pub use self::tamper::RegionKind;
 use self::tree::{Header, Node, Tree};

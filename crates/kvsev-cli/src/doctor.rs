@@ -31,6 +31,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     row("SEV-SNP", snp(&machine))?;
     row("processor", processor(machine.cpu))?;
     row("cores", cores(machine.cores))?;
+    if let Some(warning) = crate::tamperable::warning() {
+        row("WARNING", warning.replace(". ", ".\n"))?;
+    }
     if args.self_test {
         return self_test::run(args.fetch_vcek);
     }

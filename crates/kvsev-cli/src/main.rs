@@ -11,12 +11,10 @@ macro_rules! say {
     }};
 }
 
-mod attack;
 mod bench;
 mod client;
 mod completions;
 mod core_files;
-mod demo;
 mod doctor;
 mod file_mode;
 mod host;
@@ -24,6 +22,7 @@ mod host_certs;
 mod init;
 mod inspect;
 mod keygen;
+mod lab;
 #[cfg(test)]
 mod listing;
 mod measure;
@@ -31,6 +30,7 @@ mod rows;
 mod secret_file;
 mod serve;
 mod store;
+mod tamperable;
 mod upkeep;
 mod verify;
 mod verify_receipt;
@@ -46,12 +46,12 @@ const UNUSABLE: u8 = 2;
 #[derive(Parser)]
 #[command(name = "kvsev", version)]
 enum Command {
-    Attack(attack::Args),
+    Attack(lab::args::Attack),
     /// Write a store to one encrypted file, and print its head
     Backup(Box<upkeep::BackupArgs>),
     Bench(Box<bench::Args>),
     Completions(completions::Args),
-    Demo(demo::Args),
+    Demo(lab::args::Demo),
     Doctor(doctor::Args),
     Measure(measure::Args),
     Get(Box<client::get::Args>),
@@ -80,11 +80,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         core_files::allow(false)?;
     }
     match command {
-        Command::Attack(args) => attack::run(args),
+        Command::Attack(_) | Command::Demo(_) => lab::run(),
         Command::Backup(args) => upkeep::backup(*args),
         Command::Bench(args) => bench::run(*args),
         Command::Completions(args) => completions::run(args),
-        Command::Demo(args) => demo::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Measure(args) => measure::run(args),
         Command::Get(args) => client::get::run(*args),

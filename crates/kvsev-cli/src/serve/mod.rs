@@ -25,8 +25,8 @@ use self::log::LAST_WORDS;
 use self::pid_file::PidFile;
 pub(crate) use self::process::Account;
 pub(crate) use self::tier::TierArgs;
-use crate::core_files;
 use crate::upkeep::control;
+use crate::{core_files, tamperable};
 
 /// Whether this program was run as `memcached`, or as a build of it such as `memcached-debug`.
 pub(crate) fn is_named_memcached() -> bool {
@@ -127,6 +127,9 @@ fn serve(
 }
 
 fn warn_of_frailty(args: &Args) {
+    if let Some(warning) = tamperable::warning().filter(|_| !cfg!(debug_assertions)) {
+        warn!("{warning}");
+    }
     if args.store.has_only_named_head() {
         warn!(
             "only a named head can vouch for these files. After a crash no write is lost, but nobody \

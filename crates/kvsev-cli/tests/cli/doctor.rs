@@ -1,6 +1,6 @@
 //! `kvsev doctor`.
 
-use crate::user::User;
+use crate::user::{Run, User};
 
 #[test]
 fn tries_a_store_and_promises_no_hardware() {
@@ -42,4 +42,13 @@ fn the_self_test_says_that_it_met_no_hardware() {
 fn the_self_test_runs_on_kvm() {
     let run = User::new().run(&["doctor", "--self-test"]);
     run.says(&["result      passed on KVM."]);
+}
+
+#[test]
+fn a_reader_that_has_left_changes_no_status() {
+    for name in ["doctor", "measure"] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = User::new().command(&[name]).stdout(closed).output();
+        Run::from(output.unwrap()).says(&[]);
+    }
 }

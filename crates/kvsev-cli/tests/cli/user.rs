@@ -41,7 +41,7 @@ impl User {
 
     /// The command, with the rights of whoever runs the tests.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        self.command_at(env!("CARGO_BIN_EXE_kvsev").into(), args)
+        self.command_at(crate::PROGRAM.into(), args)
     }
 
     pub(crate) fn run(&self, args: &[&str]) -> Run {
@@ -56,13 +56,13 @@ impl User {
         // open for writing could leak into another test's child and make the copy busy.
         let copy = self.0.path().join("kvsev");
         let mut install = Command::new("install");
-        let copied = install.arg(env!("CARGO_BIN_EXE_kvsev")).arg(&copy).status();
+        let copied = install.arg(crate::PROGRAM).arg(&copy).status();
         assert!(copied.unwrap().success());
         let mut command = self.command_at(copy, args);
         command.uid(NOBODY).gid(NOBODY).output().unwrap().into()
     }
 
-    fn command_at(&self, program: PathBuf, args: &[&str]) -> Command {
+    pub(crate) fn command_at(&self, program: PathBuf, args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.path(""));
         command.env_clear().env("HOME", self.0.path());

@@ -5,7 +5,6 @@ mod files;
 mod steps;
 
 use std::io;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -17,32 +16,18 @@ use kvsev_lab::MemoryCopy;
 use self::figures::{counted, progress, rate};
 use self::files::{Directory, LeftOut};
 use self::steps::Stored;
-use crate::rows::{protection_row, row};
+use crate::args::Demo;
+use crate::output::row;
 
 /// Each rewrite launches a VM.
 const MAX_REWRITES: usize = 100;
 
-/// Store a directory's files, read them back, and see a rollback refused
-///
-/// It never writes to the directory. The exit status is 0 if everything held, 1 if something did
-/// not, and 2 if the demo could not run.
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// The directory to store, less .git and what git ignores
-    #[arg(default_value = ".")]
-    dir: PathBuf,
-
-    /// Store no more than this, with names and 512 bytes a file; allow four times as much memory
-    #[arg(long, value_name = "MIB", default_value_t = 256)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    max_mib: u32,
-}
-
-pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Demo) -> anyhow::Result<ExitCode> {
     let directory = Directory::open(&args.dir);
     let directory = directory.with_context(|| format!("cannot read directory {:?}", args.dir))?;
     let store = Store::new()?;
-    protection_row(&store)?;
+    let sentences = store.protection().to_string();
+    row("protection", sentences.replace(". ", ".\n"))?;
     row("directory", format_args!("{:?}", directory.path()))?;
 
     let files = store_files(&store, &directory, args.max_mib)?;

@@ -15,7 +15,7 @@ fn threat_model() -> String {
 }
 
 fn attack(flags: &[&str]) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_kvsev"));
+    let mut command = Command::new(crate::PROGRAM);
     command.arg("attack").args(flags).output().unwrap()
 }
 

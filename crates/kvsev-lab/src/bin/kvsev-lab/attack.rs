@@ -5,31 +5,18 @@ use std::process::ExitCode;
 use kvsev_lab::{Finding, Tally};
 use serde_json::{Value, json};
 
-use crate::verify::print;
+use crate::args::Attack;
+use crate::output::{complain, print};
 
 const MODEL: &str = "a software model of SEV-SNP; no hardware was involved";
 
-/// Attack the store and weaker designs on a software SEV-SNP machine, and print who is fooled
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// Print JSON, with each victim's answer or error
-    #[arg(long)]
-    json: bool,
-    /// Instead, damage the real store at random N times; exit with 1 if it ever answers wrongly
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    campaign: Option<u64>,
-    /// The campaign's seed
-    #[arg(long, value_name = "S", requires = "campaign", default_value_t = 1)]
-    seed: u64,
-}
-
-pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Attack) -> anyhow::Result<ExitCode> {
     let (text, json) = match args.campaign {
         None => attacks()?,
         Some(trials) => match kvsev_lab::campaign(trials, args.seed) {
             Ok(tallies) => campaign(&tallies, trials, args.seed),
             Err(failure) => {
-                say!("kvsev: {:#}", anyhow::Error::from(failure));
+                complain(&failure.into());
                 return Ok(ExitCode::FAILURE);
             }
         },

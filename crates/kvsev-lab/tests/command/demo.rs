@@ -183,8 +183,6 @@ fn the_cap_bounds_empty_files_too() {
 #[test]
 fn a_reader_that_has_left_changes_no_status() {
     let user = with_one_file();
-    for name in ["demo", "doctor", "measure"] {
-        let (_, closed) = std::io::pipe().unwrap();
-        Run::from(user.command(&[name]).stdout(closed).output().unwrap()).says(&[]);
-    }
+    let (_, closed) = std::io::pipe().unwrap();
+    Run::from(user.command(&["demo"]).stdout(closed).output().unwrap()).says(&[]);
 }

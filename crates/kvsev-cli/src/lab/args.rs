@@ -1,0 +1,1 @@
+../../../kvsev-lab/src/bin/kvsev-lab/args.rs

@@ -141,7 +141,7 @@ impl Builder {
         self
     }
 
-    /// Keeps TLS connections open, which saves a handshake in each commit.
+    /// Keeps TLS connections open, which saves a handshake in each commit and each check.
     ///
     /// **A replay of the store's memory then makes it encrypt two requests under one nonce.** From
     /// those, someone on the network can forge a request that puts an old head back.

@@ -16,8 +16,8 @@ const QUOTA: &str = "etcd_server_quota_backend_bytes";
 const LONGEST_PAGE: u64 = 16 << 20;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(30);
-/// A small quota fills sooner. An exchange adds under 1 kB, so this is a fiftieth of the quota.
-const QUOTA_PER_EXCHANGE: f64 = 50e3;
+/// A small quota fills sooner. A swap adds under 1 kB, so this is a fiftieth of the quota.
+const QUOTA_PER_SWAP: f64 = 50e3;
 
 const WARN_FROM_PERCENT: f64 = 50.0;
 const WARN_EVERY: Duration = Duration::from_secs(3600);
@@ -31,9 +31,9 @@ pub(crate) struct Gauge {
 #[derive(Default)]
 struct State {
     surveying: bool,
-    /// When the last survey began, and the exchanges since.
+    /// When the last survey began, and the swaps since.
     surveyed: Option<Instant>,
-    exchanges: u32,
+    swaps: u32,
     fullest: Option<Usage>,
     /// When the last warning was, and the tenths that were used then, if they were known.
     warned: Option<(Instant, Option<f64>)>,
@@ -69,8 +69,7 @@ impl Usage {
 
 impl State {
     fn is_due(&self) -> bool {
-        let could_have_grown =
-            |usage: Usage| f64::from(self.exchanges) * QUOTA_PER_EXCHANGE >= usage.quota;
+        let could_have_grown = |usage: Usage| f64::from(self.swaps) * QUOTA_PER_SWAP >= usage.quota;
         self.surveyed.is_none_or(|at| at.elapsed() >= SURVEY_EVERY)
             || self.fullest.is_some_and(could_have_grown)
     }
@@ -107,15 +106,15 @@ impl Gauge {
     }
 
     /// Starts a survey if one is due. A cluster that is out of reach is left alone.
-    pub(crate) fn count_exchange(self: &Arc<Self>, answered: bool) {
+    pub(crate) fn count_exchange(self: &Arc<Self>, is_swap: bool, answered: bool) {
         let mut state = self.state.lock();
-        state.exchanges = state.exchanges.saturating_add(1);
+        state.swaps = state.swaps.saturating_add(is_swap.into());
         if !state.surveying && state.is_due() && (answered || state.fullest.is_some()) {
             let (gauge, thread) = (Arc::clone(self), thread::Builder::new());
             let started = thread
                 .name("kvsev-etcd".into())
                 .spawn(move || gauge.survey());
-            (state.surveyed, state.exchanges) = (Some(Instant::now()), 0);
+            (state.surveyed, state.swaps) = (Some(Instant::now()), 0);
             state.surveying = started.is_ok();
         }
     }

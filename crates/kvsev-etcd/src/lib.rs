@@ -11,13 +11,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Every exchange is a write, so the cluster must compact its history. Once it has used half of its
-//! quota, this warns through `tracing`. It never compacts a cluster itself, since others may share it.
+//! Every exchange passes through etcd's consensus. A check adds no revision, but a swap does, so the
+//! cluster must compact its history. Once it has used half of its quota, this warns through
+//! `tracing`. It never compacts a cluster itself, since others may share it.
 
 #![forbid(unsafe_code)]
 
 mod address;
 mod builder;
+mod echo;
 mod gateway;
 mod gauge;
 mod register;
@@ -31,7 +33,7 @@ pub use crate::address::Address;
 pub use crate::builder::{Builder, ConfigError};
 use crate::gateway::Gateway;
 use crate::gauge::Gauge;
-use crate::register::Register;
+use crate::register::{Exchange, Register};
 
 /// One store's register in one etcd cluster.
 pub struct Etcd {
@@ -51,16 +53,21 @@ impl Etcd {
         Builder::new(address)
     }
 
-    fn transact(&self, transaction: &serde_json::Value) -> Result<Testimony, WitnessError> {
+    fn transact(
+        &self,
+        exchange: Exchange,
+        transaction: &serde_json::Value,
+    ) -> Result<Testimony, WitnessError> {
         let reply = self.gateway.transact(&transaction.to_string());
-        self.gauge.count_exchange(reply.is_ok());
-        self.register.testimony(&reply?)
+        self.gauge
+            .count_exchange(exchange == Exchange::Swap, reply.is_ok());
+        self.register.testimony(exchange, &reply?)
     }
 }
 
 impl Witness for Etcd {
     fn read(&self, challenge: [u8; 16]) -> Result<Testimony, WitnessError> {
-        self.transact(&self.register.read(challenge))
+        self.transact(Exchange::Check, &self.register.read(challenge))
     }
 
     fn swap(
@@ -69,7 +76,10 @@ impl Witness for Etcd {
         new: &WitnessRecord,
         challenge: [u8; 16],
     ) -> Result<Testimony, WitnessError> {
-        self.transact(&self.register.swap(expected, new, challenge))
+        self.transact(
+            Exchange::Swap,
+            &self.register.swap(expected, new, challenge),
+        )
     }
 
     fn fullness(&self) -> Option<f64> {

@@ -1,16 +1,20 @@
 //! A register as three keys, and the transactions on them.
 //!
-//! etcd echoes nothing that it has not stored. So each transaction stores its challenge, and reads
-//! it back with the head in the same step.
+//! A swap stores its challenge, and reads it back with the head in the same step. A check stores
+//! nothing, and has its challenge [echoed](crate::echo) by the shape of the reply.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kvsev::{Head, Testimony, WitnessError, WitnessRecord};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::echo;
+
 const HEAD: &str = "head";
 const MARK: &str = "mark";
 const CHALLENGE: &str = "challenge";
+/// No key has this name.
+const UNUSED: &str = "-";
 /// It begins the mark, so that the head's value is just what `--expect-head` takes.
 const FORMAT: &str = "v1 ";
 
@@ -19,10 +23,16 @@ pub(crate) struct Register {
     stem: String,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Exchange {
+    Check,
+    Swap,
+}
+
 #[derive(Deserialize)]
 struct Reply {
     header: Header,
-    responses: Vec<Response>,
+    responses: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -33,11 +43,12 @@ struct Header {
 
 #[derive(Deserialize)]
 struct Response {
-    response_range: Option<Range>,
+    response_range: Range,
 }
 
 #[derive(Deserialize)]
 struct Range {
+    #[serde(default)]
     kvs: Vec<Pair>,
 }
 
@@ -62,15 +73,20 @@ impl Register {
         json!({ "request_put": { "key": self.key(part), "value": BASE64_STANDARD.encode(value) } })
     }
 
-    fn testify(&self, challenge: [u8; 16]) -> [Value; 2] {
+    fn fetch(&self) -> Value {
         // The byte after the slash.
         let end = BASE64_STANDARD.encode(format!("{}0", self.stem));
-        let range = json!({ "request_range": { "key": self.key(""), "range_end": end } });
-        [self.put(CHALLENGE, &hex::encode(challenge)), range]
+        json!({ "request_range": { "key": self.key(""), "range_end": end } })
     }
 
+    /// A member that was paused can answer a plain read with old data (etcd issue 20418). A write in
+    /// either branch sends a transaction through the log, and this one's is never reached.
     pub(crate) fn read(&self, challenge: [u8; 16]) -> Value {
-        json!({ "success": self.testify(challenge) })
+        let unused = self.key(UNUSED);
+        json!({
+            "success": Value::from_iter(echo::spell(challenge, &unused).chain([self.fetch()])),
+            "failure": [{ "request_delete_range": { "key": unused } }],
+        })
     }
 
     pub(crate) fn swap(
@@ -88,7 +104,7 @@ impl Register {
         };
         let head = self.put(HEAD, &new.head.to_string());
         let mark = self.put(MARK, &format!("{FORMAT}{}", hex::encode(new.mark)));
-        let [store, fetch] = self.testify(challenge);
+        let (store, fetch) = (self.put(CHALLENGE, &hex::encode(challenge)), self.fetch());
         json!({
             "compare": [condition],
             "success": [head, mark, store, fetch],
@@ -96,14 +112,20 @@ impl Register {
         })
     }
 
-    pub(crate) fn testimony(&self, reply: &[u8]) -> Result<Testimony, WitnessError> {
+    pub(crate) fn testimony(
+        &self,
+        exchange: Exchange,
+        reply: &[u8],
+    ) -> Result<Testimony, WitnessError> {
         let unusable = |why: &str| WitnessError::NoAnswer(format!("{}/: {why}", self.stem));
         let reply = serde_json::from_slice::<Reply>(reply).ok();
         let found = reply.and_then(|mut reply| {
             let cluster: u64 = reply.header.cluster_id.parse().ok()?;
-            Some((cluster, reply.responses.pop()?.response_range?.kvs))
+            let last = Response::deserialize(reply.responses.pop()?).ok()?;
+            Some((cluster, reply.responses, last.response_range.kvs))
         });
-        let (cluster, pairs) = found.ok_or_else(|| unusable("the reply is not etcd's"))?;
+        let (cluster, responses, pairs) =
+            found.ok_or_else(|| unusable("the reply is not etcd's"))?;
         let find = |part| {
             let key = self.key(part);
             pairs.iter().find(|pair| pair.key == key)
@@ -111,7 +133,10 @@ impl Register {
         let text = |pair: &Pair| String::from_utf8(BASE64_STANDARD.decode(&pair.value).ok()?).ok();
         let bytes = |digits: &str| hex::FromHex::from_hex(digits).ok();
 
-        let echo = find(CHALLENGE).and_then(|pair| bytes(&text(pair)?));
+        let echo = match exchange {
+            Exchange::Check => echo::read(&responses),
+            Exchange::Swap => find(CHALLENGE).and_then(|pair| bytes(&text(pair)?)),
+        };
         let record = find(HEAD).map(|head| {
             // A swap compares the text, so another spelling of a head would never be replaced.
             let spelling = text(head)?;
@@ -141,7 +166,34 @@ mod tests {
         let kvs = Vec::from_iter(pairs.iter().map(pair));
         let responses = json!([{ "response_put": {} }, { "response_range": { "kvs": kvs } }]);
         let reply = json!({ "header": { "cluster_id": "255" }, "responses": responses });
-        Register::named("a").testimony(reply.to_string().as_bytes())
+        Register::named("a").testimony(Exchange::Swap, reply.to_string().as_bytes())
+    }
+
+    #[test]
+    fn a_checks_echo_is_what_all_of_its_responses_spell() {
+        let stored = [("key", "kvsev/a/challenge"), ("value", &"01".repeat(16))];
+        let stored = Value::from_iter(stored.map(|(name, it)| (name, BASE64_STANDARD.encode(it))));
+        let echo = |letters: &[Value]| {
+            let last = json!({ "response_range": { "kvs": [stored] } });
+            let responses = [letters, &[last]].concat();
+            let reply = json!({ "header": { "cluster_id": "1" }, "responses": responses });
+            let found =
+                Register::named("a").testimony(Exchange::Check, reply.to_string().as_bytes());
+            found.map(|testimony| testimony.echo)
+        };
+        let byte = [
+            json!({ "response_txn": { "succeeded": true } }),
+            json!({ "response_txn": {} }),
+            json!({ "response_range": {} }),
+            json!({ "response_delete_range": {} }),
+        ];
+        let mut letters = Vec::from_iter(byte.into_iter().cycle().take(65));
+        assert_eq!(echo(&letters[..64]), Ok([0b00_01_10_11; 16]));
+        for len in [0, 63, 65] {
+            assert_eq!(echo(&letters[..len]), Err(WitnessError::NotFresh));
+        }
+        letters[7] = json!({ "response_put": {} });
+        assert_eq!(echo(&letters[..64]), Err(WitnessError::NotFresh));
     }
 
     #[test]
@@ -167,7 +219,11 @@ mod tests {
             assert!(matches!(testimony(pairs), Err(WitnessError::NoAnswer(_))));
         }
         for reply in ["", "{}", r#"{"responses":[]}"#, &"[".repeat(60_000)] {
-            assert!(Register::named("a").testimony(reply.as_bytes()).is_err());
+            assert!(
+                Register::named("a")
+                    .testimony(Exchange::Swap, reply.as_bytes())
+                    .is_err()
+            );
         }
     }
 }

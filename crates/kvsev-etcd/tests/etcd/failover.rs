@@ -11,15 +11,18 @@ use serde_json::Value;
 use crate::cluster::{Cluster, eventually};
 use crate::{builder, store, witnessed_head};
 
-fn leader(cluster: &Cluster) -> usize {
+pub(crate) fn status(port: u16) -> Value {
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    let reply = agent
+        .post(format!("http://127.0.0.1:{port}/v3/maintenance/status"))
+        .send("{}");
+    let status = reply.and_then(|mut reply| reply.body_mut().read_to_vec());
+    serde_json::from_slice(&status.unwrap_or_default()).unwrap_or_default()
+}
+
+pub(crate) fn leader(cluster: &Cluster) -> usize {
     let leads = |port: &u16| {
-        let url = format!("http://127.0.0.1:{port}/v3/maintenance/status");
-        let status = agent
-            .post(url)
-            .send("{}")
-            .and_then(|mut r| r.body_mut().read_to_vec());
-        let status: Value = serde_json::from_slice(&status.unwrap_or_default()).unwrap_or_default();
+        let status = status(*port);
         status["leader"].is_string() && status["leader"] == status["header"]["member_id"]
     };
     eventually(|| cluster.ports.iter().position(leads).ok_or("no leader"))

@@ -1,5 +1,6 @@
 //! The witness against real etcd members, and against servers that only pretend to be one.
 
+mod checks;
 mod cluster;
 mod failover;
 mod impostors;

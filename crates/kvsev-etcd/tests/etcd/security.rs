@@ -167,12 +167,9 @@ fn etcd_and_the_store_each_check_the_others_certificate() {
     }
 }
 
-#[test]
-#[ignore = "needs etcd"]
-fn no_tls_connection_to_etcd_carries_two_exchanges_unless_asked() {
-    let authority = Authority::new();
-    let (cluster, _files) = authority.cluster();
-    let (relay, member) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster.ports[0]);
+/// The address of a way to `member`, and how many connections have taken it.
+fn counting_relay(member: u16) -> (String, Arc<AtomicUsize>) {
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("etcd://{}/relayed", relay.local_addr().unwrap());
     let connections = Arc::new(AtomicUsize::new(0));
     let counted = connections.clone();
@@ -186,7 +183,27 @@ fn no_tls_connection_to_etcd_carries_two_exchanges_unless_asked() {
             }
         }
     });
+    (address, connections)
+}
 
+#[test]
+#[ignore = "needs etcd"]
+fn without_tls_one_connection_to_etcd_carries_every_check() {
+    let cluster = Cluster::start(1, &[]);
+    let (address, connections) = counting_relay(cluster.ports[0]);
+    let witness = builder(&address).build().unwrap();
+    (0..20).for_each(|n| assert_eq!(witness.read([n; 16]).unwrap().echo, [n; 16]));
+    // One more asks how full etcd is.
+    eventually(|| witness.fullness().ok_or("not known yet"));
+    assert_eq!(connections.load(SeqCst), 2);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn no_tls_connection_to_etcd_carries_two_exchanges_unless_asked() {
+    let authority = Authority::new();
+    let (cluster, _files) = authority.cluster();
+    let (address, connections) = counting_relay(cluster.ports[0]);
     let client = || authority.client(&address, &authority.issue(None));
     // One more asks how full etcd is.
     for (witness, expected) in [(client(), 6), (client().danger_reuse_connections(), 2)] {
@@ -222,6 +239,8 @@ fn an_etcd_user_needs_only_its_own_prefix_and_outlives_its_token() {
     let client = |address| authority.client(address, &own);
     let store = store(client(&address).login("shop", password)).unwrap();
     store.insert("motd", "hello").unwrap();
+    let witnessed = witnessed_head(client(&address).login("shop", password));
+    assert_eq!(witnessed, store.head().unwrap());
 
     assert_refused(client(&address), "user name is empty");
     assert_refused(

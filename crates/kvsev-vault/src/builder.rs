@@ -5,14 +5,10 @@ use std::sync::Arc;
 
 use kvsev_vault_vm::sealed::{self, Label, Secret};
 use parking_lot::Mutex;
-use snp_host::{LocalHost, SnpHost};
-use snp_host_client::{Address, Options};
-use snp_mailbox::{Host, HostInfo, Platform};
-use snp_verify::files::LocalVceks;
+use snp_attach::{Choice, Program, Settings};
+use snp_mailbox::{Host, Platform};
 use snp_verify::{Crl, Policy, VcekSource};
-use soft_sp::SoftSp;
 
-use crate::error::Cause;
 use crate::images::share;
 use crate::launcher::Launcher;
 use crate::vault::{Earlier, Inner};
@@ -49,13 +45,6 @@ impl fmt::Debug for ClientKey {
     }
 }
 
-enum HostChoice {
-    BestEmbedded,
-    Simulated,
-    Daemon(String),
-    Given(Arc<dyn Host>),
-}
-
 /// Settings for a [`Vault`].
 ///
 /// By default the vault runs in this process, on the best platform that works. If that is not
@@ -66,13 +55,7 @@ pub struct Builder {
     client: ClientKey,
     pub(crate) image: &'static [u8],
     pub(crate) earlier: Vec<&'static [u8]>,
-    host: HostChoice,
-    remote: Options,
-    policy: Option<Policy>,
-    pinned_sp: Option<[u8; 32]>,
-    vceks: Option<Box<dyn VcekSource>>,
-    crls: Vec<Crl>,
-    required: Platform,
+    attach: Settings,
 }
 
 impl Builder {
@@ -81,13 +64,7 @@ impl Builder {
             client: client.clone(),
             image: IMAGE,
             earlier: images().skip(1).collect(),
-            host: HostChoice::BestEmbedded,
-            remote: Options::default(),
-            policy: None,
-            pinned_sp: None,
-            vceks: None,
-            crls: Vec::new(),
-            required: Platform::Simulated,
+            attach: Settings::default(),
         }
     }
 
@@ -96,27 +73,27 @@ impl Builder {
     /// Its software Secure Processor is believed if it is [pinned](Self::pin_software_sp), or if the
     /// address is `unix:` and there is no [policy](Self::policy).
     pub fn connect(mut self, address: impl Into<String>) -> Self {
-        self.host = HostChoice::Daemon(address.into());
+        self.attach.host = Choice::Daemon(address.into());
         self
     }
 
     /// What to show a daemon at a `tls:` address.
     #[cfg(feature = "tls")]
     pub fn host_credentials(mut self, credentials: crate::HostCredentials) -> Self {
-        self.remote = self.remote.credentials(credentials);
+        self.attach.remote = self.attach.remote.credentials(credentials);
         self
     }
 
     /// Runs the vault as a library in this process, even where there is KVM.
     pub fn simulated(mut self) -> Self {
-        self.host = HostChoice::Simulated;
+        self.attach.host = Choice::Simulated;
         self
     }
 
     /// Runs the vault on this host, which is taken to be in this process. Its software Secure
     /// Processor is believed only if it is [pinned](Self::pin_software_sp).
     pub fn host(mut self, host: Arc<dyn Host>) -> Self {
-        self.host = HostChoice::Given(host);
+        self.attach.host = Choice::Given(host);
         self
     }
 
@@ -126,33 +103,33 @@ impl Builder {
     /// With a policy, a software Secure Processor is believed only if it is
     /// [pinned](Self::pin_software_sp), even in this process.
     pub fn policy(mut self, policy: Policy) -> Self {
-        self.policy = Some(policy);
+        self.attach.policy = Some(policy);
         self
     }
 
     /// Believes the software Secure Processor whose root certificate has this SHA-256, and no other.
     pub fn pin_software_sp(mut self, root_sha256: [u8; 32]) -> Self {
-        self.pinned_sp = Some(root_sha256);
+        self.attach.pinned_sp = Some(root_sha256);
         self
     }
 
     /// Where to find the chip's VCEK, and revocation lists. An SEV-SNP host in this process
-    /// defaults to [`LocalVceks`].
+    /// defaults to [`LocalVceks`](snp_verify::files::LocalVceks).
     pub fn vcek_source(mut self, source: impl VcekSource + 'static) -> Self {
-        self.vceks = Some(Box::new(source));
+        self.attach.vceks = Some(Arc::new(source));
         self
     }
 
     /// Adds a list to those of the [source](Self::vcek_source). If there are any, one must be current
     /// and from the chip's root, and none may revoke its chain.
     pub fn revocation_list(mut self, list: Crl) -> Self {
-        self.crls.push(list);
+        self.attach.crls.push(list);
         self
     }
 
     /// Refuses any weaker platform.
     pub fn require(mut self, platform: Platform) -> Self {
-        self.required = platform;
+        self.attach.required = Some(platform);
         self
     }
 
@@ -162,25 +139,18 @@ impl Builder {
     }
 
     fn launch(self) -> Result<Vault, StartError> {
-        let (host, is_local) = self.find_host().map_err(StartError::NoHost)?;
-        let info = host.info().map_err(Error::from)?;
-        let platform = info.platform;
-        let is_own_chip =
-            matches!(self.host, HostChoice::BestEmbedded) && platform == Platform::Snp;
-        let local_vceks = || is_own_chip.then(|| Box::new(LocalVceks::default()) as _);
-        let launcher = Launcher {
-            policy: self.policy_for(&info, is_local),
-            vceks: self.vceks.or_else(local_vceks),
-            crls: self.crls,
-            // Only AMD's signature unlocks the share for hardware.
-            required: match platform {
-                Platform::Snp => Platform::Snp,
-                _ => self.required,
-            },
-            in_daemon: matches!(self.host, HostChoice::Daemon(_)),
-            host,
-            info,
+        let seed = sealed::derive(self.client.as_bytes(), Label::SoftwareSp, &[]);
+        let program = Program {
+            image: self.image,
+            other_images: &self.earlier,
+            payload: simulated_payload,
+            sp_seed: Some(&seed),
         };
+        let attached = self.attach.attach(Some(program)).map_err(StartError::of)?;
+        let info = attached.host().info().map_err(Error::from)?;
+        // A report passes only if it bears out this claim. So only AMD's signature unlocks the share for hardware.
+        let platform = info.platform;
+        let launcher = Launcher { attached, info };
         let current = launcher.launch(self.image, &share(&self.client, platform, self.image))?;
         let earlier = self.earlier.iter().map(|&image| Earlier {
             image,
@@ -193,54 +163,12 @@ impl Builder {
             launcher,
         })))
     }
-
-    /// The host, and whether it is known to be on this machine.
-    fn find_host(&self) -> Result<(Arc<dyn Host>, bool), Cause> {
-        let local = || {
-            let seed = sealed::derive(self.client.as_bytes(), Label::SoftwareSp, &[]);
-            LocalHost::builder().sp(SoftSp::builder().seed(*seed).build())
-        };
-        let simulated = || {
-            (local().simulated(self.image, simulated_payload)?)
-                .also_simulating(self.earlier.clone(), simulated_payload)
-        };
-        let host: Arc<dyn Host> = match &self.host {
-            HostChoice::Given(host) => return Ok((Arc::clone(host), false)),
-            HostChoice::Daemon(address) => {
-                let address = address.parse()?;
-                let is_local = matches!(address, Address::Unix(_));
-                return Ok((Arc::new(self.remote.connect(&address)?), is_local));
-            }
-            HostChoice::Simulated => Arc::new(simulated()?),
-            HostChoice::BestEmbedded => match SnpHost::new() {
-                Ok(host) => Arc::new(host),
-                Err(why) if !why.allows_fallback() => return Err(why.into()),
-                Err(_) => match local().kvm() {
-                    Ok(host) => Arc::new(host),
-                    Err(why) if !why.allows_simulation() => return Err(why.into()),
-                    Err(_) => Arc::new(simulated()?),
-                },
-            },
-        };
-        Ok((host, true))
-    }
-
-    fn policy_for(&self, host: &HostInfo, is_local: bool) -> Policy {
-        let policy = self.policy.clone().unwrap_or_default();
-        // A host that claims hardware must show AMD's signature.
-        let is_believed = is_local && self.policy.is_none() && host.platform < Platform::Snp;
-        match (self.pinned_sp, host.certificates.last()) {
-            (Some(pin), _) => policy.danger().trust_test_root_sha256(pin),
-            (None, Some(root)) if is_believed => policy.danger().trust_test_root(root),
-            _ => policy,
-        }
-    }
 }
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("required", &self.required)
+            .field("required", &self.attach.required)
             .finish_non_exhaustive()
     }
 }

@@ -98,15 +98,38 @@ pub enum StartError {
     #[error("the vault's attestation was refused")]
     Attestation(#[source] Cause),
     /// The platform is weaker than [required](crate::Builder::require).
-    #[error("the vault needs {required}, but its host offers {found}")]
+    #[error("the vault needs {required}, but its host offers {found}: {why}")]
     #[non_exhaustive]
     TooWeak {
         /// What was asked for.
         required: Platform,
         /// What the report is worth.
         found: Platform,
+        /// Why there is nothing better.
+        why: String,
     },
     /// The launch or the first exchange failed.
     #[error("the vault did not start")]
     Failed(#[from] Error),
+}
+
+impl StartError {
+    pub(crate) fn of(error: snp_attach::Error) -> Self {
+        use snp_attach::Error::*;
+        match error {
+            Embedding(why) | Connect(why) => Self::NoHost(why),
+            NotEmbedded | InsideGuest => Self::NoHost(error.into()),
+            Attestation(why) => Self::Attestation(why),
+            NoDecommissionProof => Self::Attestation(error.into()),
+            TooWeak {
+                required,
+                found,
+                why,
+            } => Self::TooWeak {
+                required,
+                found,
+                why,
+            },
+        }
+    }
 }

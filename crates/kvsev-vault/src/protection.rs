@@ -22,6 +22,8 @@ pub struct Protection {
     pub(crate) platform: Platform,
     pub(crate) key_memory: KeyMemory,
     pub(crate) in_daemon: bool,
+    pub(crate) why_no_kvm: Option<String>,
+    pub(crate) why_no_snp: Option<String>,
 }
 
 impl Protection {
@@ -38,6 +40,17 @@ impl Protection {
     /// Whether the keys are safe from whoever can read all of this process's memory.
     pub fn hides_keys_from_this_process(&self) -> bool {
         self.in_daemon || self.key_memory == KeyMemory::Encrypted
+    }
+
+    /// Why a vault in this process could not use KVM, and what would let it.
+    pub fn why_no_kvm(&self) -> Option<&str> {
+        self.why_no_kvm.as_deref()
+    }
+
+    /// Why a vault in this process could not use SEV-SNP on a processor that has it, and what would
+    /// let it.
+    pub fn why_no_snp(&self) -> Option<&str> {
+        self.why_no_snp.as_deref()
     }
 }
 

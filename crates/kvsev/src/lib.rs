@@ -43,8 +43,6 @@ mod batch;
 mod builder;
 mod disk;
 mod durable;
-#[cfg_attr(not(feature = "embedded-host"), path = "no_embedded.rs")]
-mod embedded;
 mod entropy;
 mod error;
 mod head;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use snp_attach::Attached;
 use snp_mailbox::Platform;
 
 /// Where a store's root is kept, and so which attacks it notices.
@@ -18,6 +19,16 @@ pub struct Protection {
 }
 
 impl Protection {
+    pub(crate) fn new(platform: Platform, attached: &Attached) -> Self {
+        Self {
+            platform,
+            separate_host: attached.daemon().is_some(),
+            cpu_challenges: crate::entropy::from_cpu(),
+            why_no_kvm: attached.why_no_kvm().map(Into::into),
+            why_no_snp: attached.why_no_snp().map(Into::into),
+        }
+    }
+
     /// Where the Auth VMs run. [`Platform::Snp`] is proved by AMD's signature. The other two are
     /// the host's word, since no hardware vouches for them.
     pub fn platform(&self) -> Platform {

@@ -3,13 +3,8 @@
 //! A takeover shuts out any process that still runs the store. So all that can refuse an opening
 //! happens first, as a visitor.
 
-use std::path::Path;
-use std::sync::Arc;
-
 use auth_protocol::owner::{BadReply, Claim, Confirmation};
-use sha2::{Digest, Sha256};
-use snp_host_client::{Address, ConnectError, Options, RemoteHost};
-use snp_mailbox::Host;
+use snp_attach::Attached;
 use zeroize::Zeroizing;
 
 use super::kept::{Guests, Kept};
@@ -21,8 +16,7 @@ use crate::head::Head;
 use crate::owner_key::OwnerKey;
 
 pub(crate) struct Daemon {
-    visitor: RemoteHost,
-    options: Options,
+    visitor: snp_attach::Daemon,
     /// A durable store's VMs last in the daemon, under a name that only its owner can derive.
     token: Zeroizing<[u8; 32]>,
     /// The head of a handover that a crash has left half done.
@@ -31,63 +25,32 @@ pub(crate) struct Daemon {
     is_rehearsal: bool,
 }
 
-fn unreachable(error: ConnectError) -> StartError {
-    StartError::Connect(Arc::new(error))
-}
-
 impl Daemon {
-    pub(crate) fn visit(
-        address: &str,
-        options: &Options,
-        owner: &OwnerKey,
-    ) -> Result<Self, StartError> {
-        let address = (address.parse()).map_err(|e| StartError::Connect(Arc::new(e)))?;
-        Ok(Self {
-            visitor: options.connect(&address).map_err(unreachable)?,
-            options: options.clone(),
+    pub(crate) fn new(visitor: &snp_attach::Daemon, owner: &OwnerKey) -> Self {
+        Self {
+            visitor: visitor.clone(),
             token: owner.derive("kvsev daemon token v1", &[]),
             in_transit: None,
             is_rehearsal: false,
-        })
+        }
     }
 
-    pub(crate) fn host(&self) -> Arc<dyn Host> {
-        Arc::new(self.visitor.clone())
-    }
-
-    pub(crate) fn is_local(&self) -> bool {
-        matches!(self.visitor.address(), Address::Unix(_))
-    }
-
-    /// Shows that a line could start here, and returns what tells this daemon from others: its
-    /// address, and its chip unless that changes at each restart. A local one then has its machine's id.
+    /// Shows that a line could start here, and returns what tells this daemon from others.
     pub(crate) fn rehearse(&mut self, founder: &Founder) -> Result<[u8; 32], Error> {
         self.is_rehearsal = true;
         let first = founder.launch_first()?;
-        let address = match self.visitor.address() {
-            Address::Unix(path) => Address::Unix(Path::canonicalize(path).unwrap_or(path.clone())),
-            Address::Tls { host, port } => Address::Tls {
-                host: host.to_ascii_lowercase(),
-                port: *port,
-            },
-            other => other.clone(),
-        };
-        let name = Sha256::new_with_prefix(match first.host.has_lasting_keys {
-            true => first.report.chip_id.to_vec(),
-            false if self.is_local() => std::fs::read("/etc/machine-id").unwrap_or_default(),
-            false => Vec::new(),
-        });
-        Ok(name.chain_update(address.to_string()).finalize().into())
+        Ok(self.visitor.identity(&first.host, &first.report))
     }
 
-    pub(crate) fn take_over(self) -> Result<(Arc<dyn Host>, Kept), StartError> {
-        let taken = self.options.take_over(self.visitor.address(), *self.token);
-        let (host, guests) = taken.map_err(unreachable)?;
-        Ok((Arc::new(host.clone()), Kept::new(host, guests)))
+    pub(crate) fn take_over(self, attached: &mut Attached) -> Result<Kept, StartError> {
+        let taken = attached.take_over(*self.token).map_err(StartError::of)?;
+        Ok(taken.map_or_else(Kept::default, |(host, guests)| Kept::new(host, guests)))
     }
 
     fn look(&self, request: &[u8]) -> Result<Vec<Vec<u8>>, StartError> {
-        Ok(repeat(|| Ok(self.visitor.look(*self.token, request)?))?)
+        Ok(repeat(|| {
+            Ok(self.visitor.remote().look(*self.token, request)?)
+        })?)
     }
 }
 

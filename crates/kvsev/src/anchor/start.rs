@@ -7,29 +7,26 @@ use auth_protocol::owner::{
     BadReply, Confirmation, EndOfPredecessor, Epoch, FirstEpoch, NewLine, OwnerKey,
 };
 use kvsev_merkle::Map;
-use snp_abi::policy::GuestPolicy;
 use snp_abi::report::Report;
-use snp_mailbox::{Guest, Host, HostInfo, LaunchSpec, Platform};
+use snp_attach::Attached;
+use snp_mailbox::{Guest, HostInfo, LaunchSpec, Platform};
 
 use super::retry::repeat;
 use super::successors::{Attestation, Successors};
 use super::terms::LineTerms;
 use super::ties::Ties;
-use super::trust::Trust;
+use super::trust::verify;
 use crate::entropy;
 use crate::error::{Cause, Error, StartError};
 use crate::head::Head;
 use crate::receipt::Lineage;
 use crate::witness::{Move, Watch};
 
-/// No debugging and no migration agent. KVM refuses to launch a guest that forbids SMT.
-const GUEST_POLICY: GuestPolicy = GuestPolicy::MUST_BE_ONE.with(GuestPolicy::SMT);
-
 /// What it takes to start a line.
 pub(crate) struct Founder {
     pub(crate) owner: OwnerKey,
-    pub(crate) host: Arc<dyn Host>,
-    pub(crate) trust: Trust,
+    pub(crate) attached: Attached,
+    pub(crate) needs_proof_of_end: bool,
     /// Whether to attest successors under a software Secure Processor too.
     pub(crate) attest_successors: bool,
     pub(crate) witness: Option<Arc<Watch>>,
@@ -91,10 +88,10 @@ impl Founder {
         let fresh = entropy::fresh()?;
         let line = self.owner.new_line(fresh);
         let spec = self.spec(line.origin().host_data(), &line.first_parameters());
-        let host = starting(repeat(|| Ok(self.host.info()?)))?;
-        let guest = starting(repeat(|| Ok(self.host.launch(&spec)?)))?;
+        let host = starting(repeat(|| Ok(self.attached.host().info()?)))?;
+        let guest = starting(repeat(|| Ok(self.attached.host().launch(&spec)?)))?;
         let report = starting(NewLine::report_in(guest.greeting()).map_err(Cause::Reply))?;
-        let verified = self.trust.verify(&report, &host, line.origin())?;
+        let verified = verify(&self.attached, &report, &host, line.origin())?;
         Ok(Launched {
             fresh,
             guest,
@@ -135,10 +132,10 @@ impl Founder {
 
     /// The keys for `head` in a line that an earlier process started, if it is still to be trusted.
     pub(crate) fn recall(&self, terms: &LineTerms, head: Head) -> Result<Charter, StartError> {
-        let host = repeat(|| Ok(self.host.info()?))?;
+        let host = repeat(|| Ok(self.attached.host().info()?))?;
         let line = self.owner.new_line(terms.fresh);
-        let verified = self.trust.verify(&terms.report, &host, line.origin())?;
-        if self.trust.needs_proof_of_end && !terms.proves_end() {
+        let verified = verify(&self.attached, &terms.report, &host, line.origin())?;
+        if self.needs_proof_of_end && !terms.proves_end() {
             return Err(StartError::NoDecommissionProof);
         }
         if self.attest_successors && !terms.attests_successors() {
@@ -179,7 +176,7 @@ impl Founder {
     ) -> Result<Line, StartError> {
         let (first, origin) = (charter.first, charter.lineage.evidence.origin);
         let spec = self.spec(origin.host_data(), &first.successor_parameters);
-        let pool = repeat(|| Ok(self.host.pool(&spec)?))?;
+        let pool = repeat(|| Ok(self.attached.host().pool(&spec)?))?;
         let attestation = charter.terms.attests_successors().then(|| Attestation {
             origin,
             host: charter.host,
@@ -196,10 +193,7 @@ impl Founder {
     }
 
     fn spec(&self, host_data: [u8; 32], parameters: &[u8]) -> LaunchSpec {
-        LaunchSpec::new(auth_vm_kernel::IMAGE)
-            .with_policy(self.trust.policy.launch_policy(GUEST_POLICY).bits())
-            .with_host_data(host_data)
-            .with_parameters(parameters)
+        (self.attached.spec(auth_vm_kernel::IMAGE, host_data)).with_parameters(parameters)
     }
 }
 

@@ -2,9 +2,10 @@
 
 use auth_protocol::LineOrigin;
 use auth_protocol::owner::{BadReply, Epoch, Successor};
+use snp_attach::Attached;
 use snp_mailbox::{Guest, HostInfo, Pool};
 
-use super::trust::Trust;
+use super::trust::verify;
 use crate::error::Cause;
 
 pub(crate) struct Successors {
@@ -26,13 +27,13 @@ pub(crate) struct Waiting {
 }
 
 impl Successors {
-    pub(crate) fn take(&mut self, trust: &Trust) -> Result<Waiting, Cause> {
+    pub(crate) fn take(&mut self, attached: &Attached) -> Result<Waiting, Cause> {
         let guest = self.pool.take()?;
         let successor = match &self.attestation {
             None => Successor::unattested(guest.greeting())?,
             Some(Attestation { origin, host, line }) => {
                 Successor::attested(line, guest.greeting(), |report| {
-                    let verified = trust.verify(report, host, origin);
+                    let verified = verify(attached, report, host, origin);
                     verified.map(drop).map_err(|_| BadReply::Unattested)
                 })?
             }

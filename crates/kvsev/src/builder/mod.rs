@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use snp_host_client::Options;
+use snp_attach::Choice;
 use snp_mailbox::{Host, Platform};
 use snp_verify::{Crl, Policy, VcekSource};
 
@@ -31,16 +31,6 @@ pub enum Acknowledge {
     Queued,
 }
 
-#[derive(Clone, Default)]
-enum HostChoice {
-    #[default]
-    BestEmbedded,
-    #[cfg(feature = "embedded-host")]
-    Simulated,
-    Daemon(String),
-    Given(Arc<dyn Host>),
-}
-
 /// The settings of a [`Store`](crate::Store).
 ///
 /// ```no_run
@@ -56,14 +46,7 @@ enum HostChoice {
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {
-    host: HostChoice,
-    remote: Options,
-    required: Option<Platform>,
-    needs_proof_of_end: bool,
-    policy: Option<Policy>,
-    pinned_sp: Option<[u8; 32]>,
-    vceks: Option<Arc<dyn VcekSource>>,
-    crls: Vec<Crl>,
+    attach: snp_attach::Settings,
     attest_successors: bool,
     pub(crate) owner: Option<OwnerKey>,
     pub(crate) durable: durable::Settings,
@@ -80,19 +63,10 @@ pub(crate) struct Conduct {
     pub(crate) gives_receipts_of_absence: bool,
 }
 
-/// What the embedded host adds to a store, besides itself.
-#[derive(Default)]
-pub(crate) struct Embedding {
-    pub(crate) gauge: Option<crate::stats::PoolGauge>,
-    pub(crate) vceks: Option<Arc<dyn VcekSource>>,
-    pub(crate) why_no_kvm: Option<String>,
-    pub(crate) why_no_snp: Option<String>,
-}
-
 impl Builder {
     /// Refuses to start on any platform weaker than this.
     pub fn require(mut self, platform: Platform) -> Self {
-        self.required = Some(platform);
+        self.attach.required = Some(platform);
         self
     }
 
@@ -101,7 +75,7 @@ impl Builder {
     /// Otherwise the store uses that proof only if the host offers it, so a hostile host can deny
     /// that there is one. The software Secure Processor gives it; AMD's firmware does not.
     pub fn require_decommission_proof(mut self) -> Self {
-        self.needs_proof_of_end = true;
+        self.attach.needs_decommission_proof = true;
         self
     }
 
@@ -124,7 +98,7 @@ impl Builder {
     /// Runs the Auth VM's state machine as a library, as [`Store::simulated`](crate::Store::simulated) does.
     #[cfg(feature = "embedded-host")]
     pub fn simulated(mut self) -> Self {
-        self.host = HostChoice::Simulated;
+        self.attach.host = Choice::Simulated;
         self
     }
 
@@ -135,14 +109,14 @@ impl Builder {
     /// believed, unless you set a [`policy`](Self::policy) or [pin](Self::pin_software_sp) a key.
     /// At any other address, reports need AMD's signature or a pinned key.
     pub fn connect(mut self, address: impl Into<String>) -> Self {
-        self.host = HostChoice::Daemon(address.into());
+        self.attach.host = Choice::Daemon(address.into());
         self
     }
 
     /// Sets what the store shows to a daemon at a `tls:` address, and demands of it.
     #[cfg(feature = "tls")]
     pub fn host_credentials(mut self, credentials: crate::HostCredentials) -> Self {
-        self.remote = self.remote.credentials(credentials);
+        self.attach.remote = self.attach.remote.credentials(credentials);
         self
     }
 
@@ -151,14 +125,14 @@ impl Builder {
     /// A call to the store may wait behind another request, and repeats its own once. So if the
     /// daemon stalls, calls fail within a few times this.
     pub fn host_deadline(mut self, deadline: Duration) -> Self {
-        self.remote = self.remote.deadline(deadline);
+        self.attach.remote = self.attach.remote.deadline(deadline);
         self
     }
 
     /// Keeps the Auth VMs in any other host. Its reports need AMD's signature, or a
     /// [pinned](Self::pin_software_sp) key.
     pub fn host(mut self, host: Arc<dyn Host>) -> Self {
-        self.host = HostChoice::Given(host);
+        self.attach.host = Choice::Given(host);
         self
     }
 
@@ -168,14 +142,14 @@ impl Builder {
     /// agent, and its own HOST_DATA. With a policy, a software Secure Processor is believed only if it
     /// is pinned, and so the embedded host's never is.
     pub fn policy(mut self, policy: Policy) -> Self {
-        self.policy = Some(policy);
+        self.attach.policy = Some(policy);
         self
     }
 
     /// Finds the certificate of the host's chip, which KVM does not usually supply. An embedded
     /// SEV-SNP host looks by default in `$KVSEV_VCEK_DIR`, or else in `/var/lib/kvsev/vcek`.
     pub fn vcek_source(mut self, source: impl VcekSource + 'static) -> Self {
-        self.vceks = Some(Arc::new(source));
+        self.attach.vceks = Some(Arc::new(source));
         self
     }
 
@@ -184,14 +158,14 @@ impl Builder {
     ///
     /// Once a root's newest list has run out, its reports are refused.
     pub fn revocation_list(mut self, list: Crl) -> Self {
-        self.crls.push(list);
+        self.attach.crls.push(list);
         self
     }
 
     /// Believes one software Secure Processor, by the SHA-256 of its root certificate, which
     /// `kvsev host` prints. No hardware vouches for its reports.
     pub fn pin_software_sp(mut self, root_sha256: [u8; 32]) -> Self {
-        self.pinned_sp = Some(root_sha256);
+        self.attach.pinned_sp = Some(root_sha256);
         self
     }
 
@@ -246,7 +220,7 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("required", &self.required)
+            .field("required", &self.attach.required)
             .field("acknowledge", &self.conduct.acknowledge)
             .finish_non_exhaustive()
     }

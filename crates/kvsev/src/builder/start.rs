@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use snp_mailbox::Platform;
+use snp_attach::{Choice, Program};
 
-use super::{Builder, Embedding, HostChoice};
-use crate::anchor::{Daemon, Founder, Guests, Kept, Trust};
+use super::Builder;
+use crate::anchor::{Daemon, Founder, Guests, Kept};
 use crate::durable::{Contents, Inspection, Intent, Loaded, OpenError};
-use crate::error::{BadInput, Error};
+use crate::error::{BadInput, Error, StartError};
 use crate::owner_key::OwnerKey;
 use crate::protection::Protection;
 use crate::store::Store;
 use crate::witness::{DEFAULT_INTERVAL, Watch};
-use crate::{embedded, entropy};
 
 /// Why a start failed.
 enum Failure<E> {
@@ -76,8 +75,8 @@ impl Builder {
             .zip(self.owner.as_ref())
             .ok_or(BadInput::NoDirectory)?;
         let (witness, mut visit) = (self.watch(), None);
-        if let HostChoice::Daemon(_) = self.host {
-            visit = Some(self.founder(owner, &mut Embedding::default())?);
+        if let Choice::Daemon(_) = self.attach.host {
+            visit = Some(self.founder(owner)?);
         }
         let daemon =
             (visit.as_mut()).and_then(|(founder, daemon)| Some((&*founder, daemon.as_mut()?)));
@@ -110,9 +109,7 @@ impl Builder {
     ) -> Result<Store, Failure<E>> {
         let loaded = Loaded::read(&self.durable, self.owner.as_ref())?;
         let owner = self.owner.clone().map_or_else(OwnerKey::generate, Ok)?;
-        let mut embedding = Embedding::default();
-        let (mut founder, mut daemon) = self.founder(&owner, &mut embedding)?;
-        let separate_host = daemon.is_some();
+        let (mut founder, mut daemon) = self.founder(&owner)?;
         let (line, restored) = match loaded {
             None => {
                 if let Some(daemon) = daemon.as_mut().filter(|_| self.owner.is_some())
@@ -127,25 +124,18 @@ impl Builder {
                 check(&rehearsed.loaded.contents()).map_err(Failure::Caller)?;
                 let mut kept = Kept::default();
                 if let Some(daemon) = daemon {
-                    (founder.host, kept) = daemon.take_over()?;
+                    kept = daemon.take_over(&mut founder.attached)?;
                 }
                 let (line, map, durable) = rehearsed.open(&founder, kept)?;
                 (line, Some((map, durable)))
             }
         };
         // No later line may run on a weaker platform.
-        founder.trust.required = line.platform;
-        let protection = Protection {
-            platform: line.platform,
-            separate_host,
-            cpu_challenges: entropy::from_cpu(),
-            why_no_kvm: embedding.why_no_kvm,
-            why_no_snp: embedding.why_no_snp,
-        };
+        founder.attached.require(line.platform);
+        let protection = Protection::new(line.platform, &founder.attached);
+        let gauge = Box::new(founder.attached.pool_gauge());
         let store = Store::start(founder, line, restored, protection, self.conduct.clone())?;
-        if let Some(gauge) = embedding.gauge {
-            store.shared().counters.pool_depth.get_or_init(|| gauge);
-        }
+        store.shared().counters.pool_depth.get_or_init(|| gauge);
         Ok(store)
     }
 
@@ -154,40 +144,22 @@ impl Builder {
         (self.witness.clone()).map(|witness| Arc::new(Watch::new(witness, interval)))
     }
 
-    fn founder(
-        &self,
-        owner: &OwnerKey,
-        embedding: &mut Embedding,
-    ) -> Result<(Founder, Option<Daemon>), Error> {
-        let required = self.required.unwrap_or(Platform::Simulated);
-        let mut daemon = None;
-        let (host, is_local) = match &self.host {
-            HostChoice::BestEmbedded => (embedded::best(required, embedding)?, true),
-            #[cfg(feature = "embedded-host")]
-            HostChoice::Simulated => (embedded::simulated()?, true),
-            HostChoice::Daemon(address) => {
-                let daemon = daemon.insert(Daemon::visit(address, &self.remote, owner)?);
-                (daemon.host(), daemon.is_local())
-            }
-            HostChoice::Given(host) => (Arc::clone(host), false),
-        };
-        let mut policy = self.policy.clone().unwrap_or_default();
-        if let Some(pin) = self.pinned_sp {
-            policy = policy.danger().trust_test_root_sha256(pin);
-        }
+    fn founder(&self, owner: &OwnerKey) -> Result<(Founder, Option<Daemon>), Error> {
+        // Another crate's features do not make this one a host.
+        let program = cfg!(feature = "embedded-host").then_some(Program {
+            image: auth_vm_kernel::IMAGE,
+            other_images: &[],
+            payload: || Box::new(auth_protocol::AuthVm::new()),
+            sp_seed: None,
+        });
+        let attached = self.attach.attach(program).map_err(StartError::of)?;
+        let daemon = attached.daemon().map(|daemon| Daemon::new(daemon, owner));
         let founder = Founder {
             owner: owner.for_protocol(),
-            host,
+            attached,
             attest_successors: self.attest_successors,
+            needs_proof_of_end: self.attach.needs_decommission_proof,
             witness: self.watch(),
-            trust: Trust {
-                policy,
-                vceks: self.vceks.clone().or(embedding.vceks.take()),
-                crls: self.crls.clone(),
-                accept_hosts_root: is_local && self.policy.is_none() && self.pinned_sp.is_none(),
-                required,
-                needs_proof_of_end: self.needs_proof_of_end,
-            },
         };
         Ok((founder, daemon))
     }

@@ -67,7 +67,7 @@ impl Sealer {
 
     pub(super) fn await_successor(&mut self) {
         if !matches!(self.successor, Some(Ok(_))) && self.base().is_ok() {
-            self.successor = Some(repeat(|| self.pool.take(&self.founder.trust)));
+            self.successor = Some(repeat(|| self.pool.take(&self.founder.attached)));
         }
     }
 
@@ -96,7 +96,7 @@ impl Sealer {
     /// Does all that can fail before anything is sent.
     fn prepare(&mut self, change: Change, writes: usize) -> Result<Crossing, Error> {
         let taken = self.successor.take();
-        let taken = taken.unwrap_or_else(|| self.pool.take(&self.founder.trust));
+        let taken = taken.unwrap_or_else(|| self.pool.take(&self.founder.attached));
         let Waiting { guest, successor } =
             taken.map_err(|cause| self.explain_no_successor(cause))?;
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use crate::clock::{Time, has_passed};
 use crate::command::{Command, Context, Effect, Outcome, decide};
 use crate::config::{Config, Protocol};
+use crate::held::{Buffer, sum};
 use crate::item::{Item, Key, MAX_KEY_LEN, nominal_size};
 use crate::protocol::{AdminReply, Parser, Pipeline, Reply, Writer};
 
@@ -40,14 +41,18 @@ pub fn converse(
         max_item_size: settings.max_item_size,
     };
     let (mut pipeline, mut writer) = (Pipeline::default(), Writer::default());
-    let (mut parsed, mut arrived) = (0, 0);
+    let (mut buffer, mut arrived) = (Buffer::default(), 0);
     loop {
-        parsed += parser.parse(&input[parsed..arrived], NOW, &mut pipeline);
+        (parser.parse(&mut buffer, NOW, &mut pipeline)).expect("nothing alters the input");
         let was_full = pipeline.is_full();
-        while let Some(reply) = pipeline.replies.pop_front() {
-            match reply {
-                Reply::Answer { key, style, .. } => {
-                    let command = pipeline.commands.pop_front();
+        // As at a wait, so that a false alarm shows.
+        sum((&mut pipeline, (&mut parser, &mut buffer)));
+        while !pipeline.replies.is_empty() {
+            match pipeline.replies.pop().expect("nothing alters a reply") {
+                Reply::Altered(_) => panic!("nothing alters a value"),
+                Reply::Answer { style, .. } => {
+                    let key = pipeline.keys.pop().expect("each answer has a key");
+                    let command = pipeline.work.commands.pop();
                     let outcome = cache.execute(command.expect("each answer has a command"));
                     assert!(writer.answer(&key, &style, &Ok(outcome)).is_continue());
                 }
@@ -57,15 +62,20 @@ pub fn converse(
                 Reply::Admin(_, style) => writer.admin(&style, &AdminReply::Line("OK")),
                 Reply::Close => return,
             }
-            send(writer.bytes());
-            writer.clear();
+            let output = std::mem::take(writer.output());
+            send(output.rest());
         }
-        assert!(pipeline.commands.is_empty(), "each command has an answer");
+        assert!(
+            pipeline.work.commands.is_empty(),
+            "each command has an answer"
+        );
         pipeline.reset();
         if arrived == input.len() && !was_full {
             return;
         }
-        arrived = input.len().min(arrived.saturating_add(piece()));
+        let more = &input[arrived..][..piece().min(input.len() - arrived)];
+        buffer.end().extend(more);
+        arrived += more.len();
     }
 }
 

@@ -25,7 +25,7 @@ const IN_TIER: u8 = 8;
 #[derive(Debug, PartialEq)]
 pub(crate) struct ForeignRecord;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(crate) struct Item {
     pub(crate) data: Vec<u8>,
     pub(crate) cas: u64,
@@ -126,7 +126,7 @@ pub(crate) fn nominal_size(key_len: usize, flags: u32, data_len: usize) -> usize
 }
 
 /// What `flush_all` with a delay has ordered: items stored before a time die at that time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, Hash)]
 #[repr(C)]
 pub(crate) struct Cutoff {
     /// A time that had come when `latest` was ordered, so that no later order revives its items.

@@ -34,6 +34,7 @@ mod error;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+mod held;
 mod http;
 mod item;
 mod listener;

@@ -1,7 +1,7 @@
 //! Starts and stops the threads.
 //!
 //! One thread accepts connections, reaps items and serves metrics. Each worker runs its own
-//! single-threaded runtime, so that the reads of one turn of its loop can share a confirmation.
+//! single-threaded runtime.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::cache::{Cache, Inventory, Reader};
+use crate::cache::{Cache, Inventory};
 use crate::clock::Clock;
 use crate::config::{Config, Endpoint};
 use crate::error::{StartError, TlsError};
@@ -220,13 +220,8 @@ pub(crate) fn runtime() -> Result<Runtime, StartError> {
 
 /// Serves clients until the listeners have gone.
 async fn work(mut clients: mpsc::UnboundedReceiver<Client>, shared: Arc<Shared>) {
-    let reader = Reader::spawn(Arc::clone(&shared.cache));
     while let Some(client) = clients.recv().await {
-        tokio::spawn(connection::serve(
-            client,
-            Arc::clone(&shared),
-            reader.clone(),
-        ));
+        tokio::spawn(connection::serve(client, Arc::clone(&shared)));
     }
     let every_seat = shared
         .seats

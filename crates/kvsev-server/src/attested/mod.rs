@@ -17,7 +17,7 @@ pub use self::attester::{Attester, Evidence};
 pub use self::provision::{Secrets, WaitingServer};
 
 /// How long a client may take to accept one reply.
-const SEND_DEADLINE: Duration = Duration::from_secs(30);
+pub(crate) const SEND_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(crate) fn failed(why: impl ToString) -> Vec<u8> {
     wire::Reply::Failed(&why.to_string()).encode()

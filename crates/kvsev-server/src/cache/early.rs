@@ -2,6 +2,9 @@
 //!
 //! A command on such a key takes its turn in the store's queue, and so sees the write. If the write
 //! fails, the key answers with an error until it is set again, and never with its old value.
+//!
+//! The store's own [`Queued`](kvsev::Acknowledge::Queued) will not do. It fails every call once one
+//! write is lost, and names no key. A single `set` of a damaged item would then stop the server.
 
 use std::collections::HashMap;
 
@@ -39,12 +42,6 @@ impl Fate {
 pub(super) struct Promise {
     key: Key,
     sealed: watch::Sender<Option<bool>>,
-}
-
-impl Promise {
-    pub(super) fn key(&self) -> &[u8] {
-        &self.key
-    }
 }
 
 impl EarlyWrites {

@@ -1,22 +1,22 @@
 //! Answers a connection's commands, in order.
 //!
-//! Reads at the front go to the [`Reader`]. From the first write to the last, everything is queued
+//! Reads at the front take no turn in the store's queue. From the first write to the last, everything is queued
 //! in the store at once, so that it shares a seal and each command sees those before it.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kvsev::Pending;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::early::Fate;
-use super::failure::Fault;
-use super::job::{Batch, Job};
+use super::job::{Batch, Job, Sealing};
 use super::ledger::cost;
-use super::{Cache, Gate, Reader};
-use crate::command::{Answer, Command, Effect, Failure, Op, Outcome, Status, decide};
+use super::{Cache, Gate};
+use crate::command::{Answer, Command, Failure, Outcome, Work};
+use crate::held::{Altered, Held, across};
 use crate::item::{Cutoff, Item, Key};
 
 /// A batch ends once the items that it reads are expected to be this large.
@@ -37,7 +37,8 @@ fn bucket(key: &[u8]) -> usize {
     usize::from(hash.to_le_bytes()[0])
 }
 
-type Sealing = Pending<Result<Vec<Answer>, kvsev::Error>>;
+/// A batch's share of the queue.
+type Space = Arc<Option<OwnedSemaphorePermit>>;
 
 /// A job in the store's queue.
 enum Queued {
@@ -48,38 +49,30 @@ enum Queued {
         /// Whether it does away with what its keys held.
         overwrites: bool,
     },
-    AnsweredEarly(Outcome),
+    AnsweredEarly(Held<Answer>),
 }
 
 impl Cache {
     /// Takes and answers the first commands: at least one, and no more than fit in memory.
-    pub(crate) async fn execute(
-        self: &Arc<Self>,
-        commands: &mut VecDeque<Command>,
-        reader: &Reader,
-    ) -> Vec<Answer> {
-        let count = self.batch_len(commands);
-        let mut answers = Vec::with_capacity(count);
-        let reads = self.leading_reads(commands.iter().take(count));
-        let read_count = reads.len();
-        if read_count > 0 {
-            self.read(reads, commands, reader, &mut answers).await;
+    pub(crate) async fn execute(self: &Arc<Self>, work: &mut Work) -> Result<(), Altered> {
+        let count = self.batch_len(work.commands.hints());
+        let reads = self.leading_reads(&work.commands, count);
+        if reads > 0 {
+            self.read(reads, work).await?;
         }
-        let read_must_write = answers.len() < read_count;
-        if answers.len() < count
-            && (read_must_write || commands.front().is_some_and(|next| !self.is_read(next)))
-        {
+        let left = count.saturating_sub(work.answers.len());
+        let mut later = work.commands.hints().iter().take(left);
+        let len = if work.answers.len() < reads {
+            // A read has turned out to need a job.
+            left
+        } else if work.answers.is_empty() || later.clone().take(1).any(|it| !self.is_read(it)) {
             // Reads after the last write cost less at the front of the next batch.
-            let mut later = commands.range(1..count - answers.len());
             let last_write = later.rposition(|command| !self.is_read(command));
-            let len = match read_must_write {
-                true => count - answers.len(),
-                false => last_write.map_or(1, |last| last + 2),
-            };
-            let rest = commands.drain(..len).collect();
-            self.write(rest, &mut answers).await;
-        }
-        answers
+            last_write.map_or(1, |last| last + 1)
+        } else {
+            return Ok(());
+        };
+        self.write(work.commands.split_front(len), work).await
     }
 
     /// How many commands can be answered at once, by the expected size of what they read.
@@ -116,9 +109,10 @@ impl Cache {
         command.as_read().is_some_and(|(key, _)| is_settled(key))
     }
 
-    fn leading_reads<'a>(&self, commands: impl ExactSizeIterator<Item = &'a Command>) -> Vec<Key> {
-        let mut repeats = (commands.len() > MOST_REPEATS.into()).then_some([0; BUCKETS]);
-        let reads = commands.take_while(|command| self.is_read(command));
+    /// How many of the first `count` commands the sealed version can answer.
+    fn leading_reads(&self, commands: &Held<Command>, count: usize) -> usize {
+        let mut repeats = (count > MOST_REPEATS.into()).then_some([0; BUCKETS]);
+        let reads = (0..count).map_while(|at| commands.get(at).ok().filter(|it| self.is_read(it)));
         let keys = reads.filter_map(Command::as_read).map(|(key, _)| key);
         let is_rare = |key: &&Key| {
             repeats.as_mut().is_none_or(|repeats| {
@@ -127,90 +121,54 @@ impl Cache {
                 *count <= MOST_REPEATS
             })
         };
-        let keys = keys.take_while(is_rare);
-        keys.map(|key| Key::from_slice(key)).collect()
+        keys.take_while(is_rare).count()
     }
 
-    /// Stops at a read that turns out to change its item, or whose data the tier did not give.
-    async fn read(
-        &self,
-        keys: Vec<Key>,
-        commands: &mut VecDeque<Command>,
-        reader: &Reader,
-        answers: &mut Vec<Answer>,
-    ) {
-        let mut found = reader.read(keys).await;
-        if let Some(tier) = &self.tier {
-            found = Box::pin(tier.fill(found)).await;
-        }
-        let now = self.now();
-        let decode = |(record, cutoff): (Vec<u8>, Cutoff)| -> Result<_, Fault> {
-            Ok(self.if_alive(Item::decode(record)?, cutoff, now))
-        };
-        for found in found {
-            let Some((key, fetch)) = commands.front().and_then(Command::as_read) else {
-                break;
-            };
-            answers.push(
-                match found.and_then(|found| found.map_or(Ok(None), decode)) {
-                    Ok(Some(Item { in_tier: true, .. })) => break,
-                    Ok(old) => {
-                        let op = Op::Fetch(fetch.clone());
-                        let (mut outcome, Effect::None) =
-                            decide(op, old, self.context(key, 0, now))
-                        else {
-                            break;
-                        };
-                        if outcome.status == Status::Done {
-                            let len = outcome.item.data.len();
-                            outcome.recency =
-                                self.ledger.lock().hit(key, len, !fetch.unnoticed, now);
-                        }
-                        Ok(outcome)
-                    }
-                    Err(fault) => Err(self.report(key, &fault)),
-                },
-            );
-            commands.pop_front();
-        }
-    }
-
-    async fn write(self: &Arc<Self>, mut commands: Vec<Command>, answers: &mut Vec<Answer>) {
-        let space = self.reserve(&commands).await;
+    async fn write(
+        self: &Arc<Self>,
+        mut commands: Held<Command>,
+        work: &mut Work,
+    ) -> Result<(), Altered> {
+        let reserving = pin!(self.reserve(commands.hints()));
+        let space = across((&mut commands, &mut *work), reserving).await?;
         let mut batch = Batch::default();
         if let Some(tier) = &self.tier {
-            batch.staged = Box::pin(tier.stage(&mut commands)).await;
+            batch.staged = across(&mut *work, Box::pin(tier.stage(&mut commands))).await?;
         }
         let (batch, began) = (Arc::new(batch), Instant::now());
         let mut waited = false;
         for job in self.queue(commands, &batch, &space) {
-            match job {
-                Queued::AnsweredEarly(outcome) => answers.push(Ok(outcome)),
+            let mut answers = match job {
+                Queued::AnsweredEarly(answers) => answers,
                 Queued::Waiting {
                     sealing,
                     keys,
                     overwrites,
                 } => {
                     waited = true;
-                    match sealing.await {
-                        Ok(sealed) => self.conclude(sealed, keys, overwrites, answers).await,
-                        Err(error) => {
-                            self.doubt(&batch);
-                            let fault = Fault::Store(error);
-                            let fail = |(key, _): &(Key, _)| Err(self.report(key, &fault));
-                            answers.extend(keys.iter().map(fail));
-                        }
-                    }
+                    let concluding = pin!(self.conclude(sealing, keys, overwrites, &batch));
+                    across(&mut *work, concluding).await?
                 }
+            };
+            while !answers.is_empty() {
+                work.answers.push(self.next_answer(&mut answers));
             }
         }
         if waited {
             self.stats.observe_seal(began.elapsed());
         }
+        Ok(())
+    }
+
+    pub(crate) fn next_answer(&self, answers: &mut Held<Answer>) -> Answer {
+        (answers.pop()).unwrap_or_else(|altered| Err(self.report_altered(altered)))
     }
 
     /// Waits until the queue has space for all of `commands`. Taking it bit by bit could deadlock.
-    pub(super) async fn reserve(&self, commands: &[Command]) -> Arc<Option<OwnedSemaphorePermit>> {
+    pub(super) fn reserve(
+        &self,
+        commands: &VecDeque<Command>,
+    ) -> impl Future<Output = Space> + use<> {
         let size = |command: &Command| {
             let old = match command {
                 Command::Item(key, op) if op.carries_old_data() && command.as_read().is_none() => {
@@ -223,24 +181,23 @@ impl Cache {
         };
         let size = u32::try_from(commands.iter().map(size).sum::<usize>()).unwrap_or(u32::MAX);
         let space = Arc::clone(&self.queue_space).acquire_many_owned(size.min(self.queue_size));
-        Arc::new(space.await.ok())
+        async { Arc::new(space.await.ok()) }
     }
 
     fn queue(
         self: &Arc<Self>,
-        commands: Vec<Command>,
+        mut commands: Held<Command>,
         batch: &Arc<Batch>,
-        space: &Arc<Option<OwnedSemaphorePermit>>,
+        space: &Space,
     ) -> Vec<Queued> {
         let shares_job =
-            |command: &Command| command.as_read().is_some() && command.growth().is_none();
-        let (mut commands, mut queued) = (commands.into_iter().peekable(), Vec::new());
-        let mut gate = self.gate.lock();
-        while let Some(first) = commands.next() {
-            let mut run = vec![first];
-            if shares_job(&run[0]) {
-                run.extend(std::iter::from_fn(|| commands.next_if(shares_job)));
-            }
+            |command: &&Command| command.as_read().is_some() && command.growth().is_none();
+        // Other workers need not wait for the hashing.
+        commands.bind();
+        let (mut gate, mut queued) = (self.gate.lock(), Vec::new());
+        while !commands.is_empty() {
+            let reads = commands.hints().iter().take_while(shares_job).count();
+            let run = commands.split_front(reads.max(1));
             queued.push(self.queue_job(run, &mut gate, batch, space));
         }
         queued
@@ -248,12 +205,12 @@ impl Cache {
 
     fn queue_job(
         self: &Arc<Self>,
-        commands: Vec<Command>,
+        commands: Held<Command>,
         gate: &mut Gate,
         batch: &Arc<Batch>,
-        space: &Arc<Option<OwnedSemaphorePermit>>,
+        space: &Space,
     ) -> Queued {
-        let (is_blind, overwrites) = match &commands[0] {
+        let (is_blind, overwrites) = match &commands.hints()[0] {
             Command::Item(key, op) => {
                 if let Some(growth) = op.growth() {
                     self.make_room(gate, cost(key, growth));
@@ -269,17 +226,10 @@ impl Cache {
             }
             Command::Flush(_) => (Key::from_slice(Cutoff::KEY), None),
         };
-        let keys: Vec<_> = commands.iter().map(key_and_fate).collect();
+        let keys: Vec<_> = commands.hints().iter().map(key_and_fate).collect();
+        let early = (self.early.as_ref()).filter(|_| is_blind && commands.get(0).is_ok());
 
-        gate.jobs += 1;
-        let job = Job {
-            cache: Arc::clone(self),
-            batch: Arc::clone(batch),
-            commands,
-            number: self.early.is_some().then_some(gate.jobs),
-        };
-        let sealing = self.store.transaction_async(|tx| Ok(job.run(tx)));
-        let early = self.early.as_ref().filter(|_| is_blind);
+        let sealing = self.job(commands, gate, batch).queue(|_| ());
         let Some(promise) = early.and_then(|early| early.promise(&keys[0].0)) else {
             return Queued::Waiting {
                 sealing,
@@ -291,42 +241,66 @@ impl Cache {
         let (cache, batch, space) = (Arc::clone(self), Arc::clone(batch), Arc::clone(space));
         let began = Instant::now();
         tokio::spawn(async move {
-            let failed = sealing.await.err();
+            let mut answers = cache.conclude(sealing, keys, false, &batch).await;
             cache.stats.observe_seal(began.elapsed());
-            if let Some(error) = &failed {
-                cache.doubt(&batch);
-                cache.report(promise.key(), &error.clone().into());
-            }
             if let Some(early) = &cache.early {
-                early.settle(promise, failed.is_none());
+                early.settle(promise, cache.next_answer(&mut answers).is_ok());
             }
             drop(space);
         });
-        Queued::AnsweredEarly(Outcome::from(Item {
+        let mut answers = Held::from_iter([Ok(Outcome::from(Item {
             cas: self.context(&[], gate.jobs, 0).cas,
             ..Item::default()
-        }))
+        }))]);
+        answers.bind();
+        Queued::AnsweredEarly(answers)
+    }
+
+    /// The job that is to be queued next.
+    pub(super) fn job(
+        self: &Arc<Self>,
+        commands: Held<Command>,
+        gate: &mut Gate,
+        batch: &Arc<Batch>,
+    ) -> Job {
+        gate.jobs += 1;
+        Job {
+            cache: Arc::clone(self),
+            batch: Arc::clone(batch),
+            commands,
+            number: self.early.is_some().then_some(gate.jobs),
+            is_proved: false,
+        }
     }
 
     /// A sealed answer stands, unless it missed a write that had been acknowledged early.
     async fn conclude(
         &self,
-        sealed: Vec<Answer>,
+        sealing: Sealing,
         keys: Vec<(Key, Option<Fate>)>,
         overwrites: bool,
-        answers: &mut Vec<Answer>,
-    ) {
-        for (answer, (key, fate)) in sealed.into_iter().zip(keys) {
-            if let Some(early) = self.early.as_ref().filter(|_| overwrites) {
+        batch: &Batch,
+    ) -> Held<Answer> {
+        let mut answers = match sealing.answers().await {
+            Ok((answers, ())) => answers,
+            Err(fault) => {
+                self.doubt(batch);
+                return (keys.iter().map(|(key, _)| Err(self.report(key, &fault)))).collect();
+            }
+        };
+        for (at, (key, fate)) in keys.into_iter().enumerate() {
+            if let Some(early) = &self.early
+                && overwrites
+                && answers.get(at).is_ok_and(Result::is_ok)
+            {
                 early.overwritten(&key);
             }
-            answers.push(match fate {
-                Some(mut fate) => match fate.is_lost().await {
-                    true => Err(Failure::LostWrite),
-                    false => answer,
-                },
-                None => answer,
-            });
+            if let Some(mut fate) = fate
+                && fate.is_lost().await
+            {
+                answers.amend(at, |answer| *answer = Err(Failure::LostWrite));
+            }
         }
+        answers
     }
 }

@@ -1,12 +1,14 @@
 //! Counts and logs what the store could not do.
 
 use std::fmt::Display;
+use std::hash::{Hash, Hasher};
 
 use parking_lot::Mutex;
 
 use super::Cache;
 use crate::clock::Time;
 use crate::command::Failure;
+use crate::held::Altered;
 use crate::item::ForeignRecord;
 use crate::stats::Counter;
 
@@ -48,12 +50,19 @@ impl FailureLog {
 pub(super) enum Fault {
     #[error(transparent)]
     Store(#[from] kvsev::Error),
+    #[error(transparent)]
+    Altered(#[from] Altered),
     #[error("integrity failure: the record is not one that this server writes")]
     ForeignRecord,
     #[error("integrity failure: the tier does not hold the item's data")]
     TierMismatch,
     #[error("cannot read the tier: {0}")]
     TierIo(std::sync::Arc<std::io::Error>),
+}
+
+/// One fault in the place of another is still no answer.
+impl Hash for Fault {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl From<ForeignRecord> for Fault {
@@ -66,12 +75,19 @@ impl Fault {
     pub(super) fn is_damage(&self) -> bool {
         matches!(
             self,
-            Self::Store(kvsev::Error::Damaged(_)) | Self::ForeignRecord | Self::TierMismatch
+            Self::Store(kvsev::Error::Damaged(_))
+                | Self::Altered(_)
+                | Self::ForeignRecord
+                | Self::TierMismatch
         )
     }
 }
 
 impl Cache {
+    pub(crate) fn report_altered(&self, altered: Altered) -> Failure {
+        self.report(b"", &altered.into())
+    }
+
     /// Every fault passes through here on its way to a client.
     pub(super) fn report(&self, key: &[u8], fault: &Fault) -> Failure {
         self.failures.write(key, fault, self.now());

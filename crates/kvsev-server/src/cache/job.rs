@@ -1,11 +1,15 @@
 //! What commands do at their turn in the store's queue, on the committer's thread.
+//!
+//! The store binds a job's digest and that of its answers. It cannot vouch for the commands
+//! themselves: a job's first read may wait for the host, long after the store's own check.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use kvsev::Transaction;
+use kvsev::{Pending, Transaction};
 use kvsev_tiered::Locator;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use zerocopy::IntoBytes;
 
 use super::Cache;
@@ -16,6 +20,7 @@ use crate::clock::{Time, has_passed};
 use crate::command::{
     Answer, Command, Context, Effect, Failure, Op, Outcome, Recency, Status, decide,
 };
+use crate::held::{Altered, Held, Hold, Sum, during, sum};
 use crate::item::{Cutoff, Item, Key};
 use crate::stats::Counter;
 
@@ -30,34 +35,99 @@ pub(super) struct Batch {
     /// The keys whose ledger entries are wrong if a job fails.
     changed: Mutex<Vec<Key>>,
     pub(super) staged: Option<Staged>,
-    /// Its items' data belongs in the store, where proofs cover it.
-    pub(super) is_proved: bool,
 }
 
 /// One transaction: a command that may write, or a run of reads.
 pub(super) struct Job {
     pub(super) cache: Arc<Cache>,
     pub(super) batch: Arc<Batch>,
-    pub(super) commands: Vec<Command>,
+    pub(super) commands: Held<Command>,
     /// Takes the place of the transaction's number, where that would come too late.
     pub(super) number: Option<u64>,
+    /// Its items' data belongs in the store, where proofs cover it.
+    pub(super) is_proved: bool,
+}
+
+impl Hold for Job {
+    fn hold(&mut self, sum: &mut Sum) {
+        (&mut self.commands, &(self.number, self.is_proved)).hold(sum);
+    }
+}
+
+/// A job in the store's queue.
+pub(super) struct Sealing<T = ()> {
+    /// The digest of the answers.
+    sealed: Pending<Result<Vec<u8>, kvsev::Error>>,
+    answers: oneshot::Receiver<(Held<Answer>, T)>,
+}
+
+impl<T> Sealing<T> {
+    pub(super) async fn answers(mut self) -> Result<(Held<Answer>, T), Fault> {
+        let digest = self.sealed.await?;
+        let (mut answers, more) = self.answers.try_recv().map_err(|_| Altered)?;
+        match digest == sum(&mut answers) {
+            true => Ok((answers, more)),
+            false => Err(Altered.into()),
+        }
+    }
 }
 
 impl Job {
-    pub(super) fn run(mut self, tx: &mut Transaction) -> Vec<Answer> {
-        let (now, mut cutoff) = (self.cache.now(), None);
-        let commands = std::mem::take(&mut self.commands).into_iter();
-        let run = |command| match command {
-            Command::Item(_, Op::Fetch(_)) if self.batch.read.load(Relaxed) > MOST_READ => {
-                Err(Failure::ReplyTooLarge)
+    /// Queues the job. `then` runs after its commands, and nothing binds what that takes or gives.
+    pub(super) fn queue<T: Send + 'static>(
+        mut self,
+        then: impl FnOnce(&mut Transaction) -> T + Send + 'static,
+    ) -> Sealing<T> {
+        let (cache, digest) = (Arc::clone(&self.cache), sum(&mut self));
+        let (report, answers) = oneshot::channel();
+        let body = move |tx: &mut Transaction, digest: &[u8]| {
+            if digest != sum(&mut self) {
+                return Ok(Vec::new());
             }
-            Command::Item(key, op) => (self.apply(tx, &key, op, &mut cutoff, now))
-                .map_err(|fault| self.cache.report(&key, &fault)),
-            Command::Flush(at) => {
-                (self.flush(tx, at, now)).map_err(|fault| self.cache.report(Cutoff::KEY, &fault))
-            }
+            let mut answers = self.run(tx);
+            let digest = sum(&mut answers);
+            // The connection may have gone.
+            let _ = report.send((answers, then(tx)));
+            Ok(digest.into())
         };
-        commands.map(run).collect()
+        let sealed = cache.store.bound_transaction_async(digest.into(), body);
+        Sealing { sealed, answers }
+    }
+
+    fn run(mut self, tx: &mut Transaction) -> Held<Answer> {
+        let (now, mut cutoff, mut answers) = (self.cache.now(), None, Held::default());
+        while !self.commands.is_empty() {
+            let old = self.old_item(tx, &mut cutoff);
+            answers.push(match self.commands.pop() {
+                Ok(Command::Item(_, Op::Fetch(_))) if self.batch.read.load(Relaxed) > MOST_READ => {
+                    Err(Failure::ReplyTooLarge)
+                }
+                Ok(Command::Item(key, op)) => (old
+                    .and_then(|old| self.apply(tx, &key, op, old, now)))
+                .map_err(|fault| self.cache.report(&key, &fault)),
+                Ok(Command::Flush(at)) => (self.flush(tx, at, now))
+                    .map_err(|fault| self.cache.report(Cutoff::KEY, &fault)),
+                Err(altered) => Err(self.cache.report_altered(altered)),
+            });
+            answers.bind();
+        }
+        answers
+    }
+
+    /// What the next command's key holds, if that matters. The command stays bound meanwhile.
+    fn old_item(
+        &self,
+        tx: &mut Transaction,
+        cutoff: &mut Option<Cutoff>,
+    ) -> Result<Option<(Item, Cutoff)>, Fault> {
+        // A command that only seems blind fails when it is taken, which is next.
+        if matches!(self.commands.hints().front(), Some(Command::Item(_, op)) if op.is_blind()) {
+            return Ok(None);
+        }
+        match self.commands.get(0)? {
+            Command::Item(key, _) => look_up(tx, key, cutoff),
+            Command::Flush(_) => Ok(None),
+        }
     }
 
     fn flush(&self, tx: &mut Transaction, at: Option<Time>, now: Time) -> Result<Outcome, Fault> {
@@ -80,18 +150,14 @@ impl Job {
         tx: &mut Transaction,
         key: &Key,
         op: Op,
-        cutoff: &mut Option<Cutoff>,
+        old: Option<(Item, Cutoff)>,
         now: Time,
     ) -> Result<Outcome, Fault> {
-        let (cache, is_blind) = (&self.cache, op.is_blind());
-        let old = match is_blind {
-            true => None,
-            false => look_up(tx, key, cutoff)?,
-        };
+        let cache = &self.cache;
         let was_in_tier = old.as_ref().is_some_and(|(item, _)| item.in_tier);
         let mut old = old.and_then(|(item, cutoff)| cache.if_alive(item, cutoff, now));
         let unchanged = match &mut old {
-            Some(old) if was_in_tier => self.load(old, &op)?,
+            Some(old) if was_in_tier => self.load(key, old, &op)?,
             _ => None,
         };
         let bump = match &op {
@@ -106,23 +172,29 @@ impl Job {
         }
 
         let (mut stub, mut is_crowded_out) = (None, false);
-        if self.batch.is_proved && was_in_tier {
+        if self.is_proved && was_in_tier {
             effect = match outcome.status {
                 Status::Done => Effect::Put,
                 _ => Effect::Remove,
             };
         } else if let Some(tier) = &cache.tier
-            && !self.batch.is_proved
+            && !self.is_proved
             && matches!(effect, Effect::Put | Effect::Amend)
         {
-            match unchanged.map(Ok).or_else(|| tier.put(key, &outcome.item)) {
+            let located = match unchanged {
+                None if tier.wants(&outcome.item) => {
+                    Some(during(&(key, &outcome), || tier.put(key, &outcome.item))?)
+                }
+                unchanged => unchanged.map(Ok),
+            };
+            match located {
                 Some(Ok(locator)) => stub = Some(outcome.item.with_locator(&locator)),
                 Some(Err(refusal)) => is_crowded_out = refusal == Refusal::Full,
                 None => {}
             }
         }
-        if effect == Effect::Put {
-            cache.mark.ensure(tx)?;
+        if effect == Effect::Put && !cache.mark.is_known() {
+            during(&(key, &outcome, &stub), || cache.mark.ensure(tx))??;
         }
         let in_tier = stub.is_some() || outcome.item.in_tier;
 
@@ -178,13 +250,14 @@ impl Job {
     }
 
     /// Gives `item` its data from the tier if `op` needs that. Returns its locator if that stays good.
-    fn load(&self, item: &mut Item, op: &Op) -> Result<Option<Locator>, Fault> {
+    fn load(&self, key: &Key, item: &mut Item, op: &Op) -> Result<Option<Locator>, Fault> {
         if !op.carries_old_data() || matches!(op, Op::Delete(_)) {
             return Ok(None);
         }
         let (tier, locator) =
             (self.cache.tier.as_ref().zip(item.locator())).ok_or(Fault::ForeignRecord)?;
-        tier.load(item, &locator)?;
+        item.data = during(&(key, op, &*item), || tier.load(&locator))??;
+        item.in_tier = false;
         Ok(matches!(op, Op::Fetch(_)).then_some(locator))
     }
 }

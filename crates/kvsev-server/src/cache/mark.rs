@@ -25,18 +25,16 @@ impl Mark {
         self.flushes.fetch_add(1, Relaxed);
     }
 
-    fn is_known(&self) -> bool {
+    pub(super) fn is_known(&self) -> bool {
         self.flushes.load(Relaxed) < self.until.load(Relaxed)
     }
 
     /// For a job that is about to store an item. A record that is damaged is not absent.
     pub(super) fn ensure(&self, tx: &mut Transaction) -> Result<(), Fault> {
-        if !self.is_known() {
-            match tx.try_get(Cutoff::KEY).map_err(Fault::from) {
-                Ok(None) => tx.insert(Cutoff::KEY, Cutoff::default().as_bytes()),
-                Err(fault) if !fault.is_damage() => return Err(fault),
-                _ => {}
-            }
+        match tx.try_get(Cutoff::KEY).map_err(Fault::from) {
+            Ok(None) => tx.insert(Cutoff::KEY, Cutoff::default().as_bytes()),
+            Err(fault) if !fault.is_damage() => return Err(fault),
+            _ => {}
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ mod job;
 mod ledger;
 mod mark;
 mod proved;
-mod reader;
+mod read;
 mod tier;
 
 use std::sync::Arc;
@@ -27,7 +27,6 @@ use self::failure::{FailureLog, Fault};
 pub(crate) use self::inventory::Inventory;
 use self::ledger::Ledger;
 use self::mark::Mark;
-pub(crate) use self::reader::Reader;
 use self::tier::Tier;
 use crate::clock::{Clock, Time};
 use crate::command::Failure;

@@ -1,14 +1,17 @@
 //! A `get` and a `set` whose answers are proofs, for attested clients.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kvsev::{Head, Pending, Proof, Transaction};
+use kvsev::{Head, Proof, Transaction};
 
 use super::Cache;
+use super::failure::Fault;
 use super::job::{Batch, Job};
 use super::ledger::cost;
-use crate::command::{Command, Failure, Fetch, Mode, Op, Status, Store};
+use crate::command::{Answer, Command, Failure, Fetch, Mode, Op, Status, Store};
+use crate::held::{Altered, Held, across};
 use crate::item::{Cutoff, Item, Key, TRAILER_LEN};
 use crate::stats::Tally;
 
@@ -22,29 +25,44 @@ fn record_in<'a>(
     proofs.get(at)?.verify(&head.root(), key).ok()?
 }
 
+/// The keys and their proofs have waited, so the proofs must still be of these keys.
+fn checked(proved: (Head, Vec<Proof>), keys: &[&[u8]]) -> Result<(Head, Vec<Proof>), Fault> {
+    let (root, proofs) = (proved.0.root(), &proved.1);
+    let holds = |(proof, key): (&Proof, &&[u8])| proof.verify(&root, key).is_ok();
+    match proofs.iter().zip(keys).all(holds) {
+        true => Ok(proved),
+        false => Err(Altered.into()),
+    }
+}
+
 impl Cache {
     /// Proves the key's record and the cut-off. Whether the item is alive is the client's to judge.
-    pub(crate) async fn prove(self: &Arc<Self>, key: Key) -> Proved {
-        if let Some(mut fate) = self.early.as_ref().and_then(|early| early.fate(&key))
+    pub(crate) async fn prove(self: &Arc<Self>, key: &Key) -> Proved {
+        let proved = across(key, pin!(self.prove_item(key))).await;
+        proved.unwrap_or_else(|altered| Err(self.report_altered(altered).message()))
+    }
+
+    async fn prove_item(self: &Arc<Self>, key: &Key) -> Proved {
+        if let Some(mut fate) = self.early.as_ref().and_then(|early| early.fate(key))
             && fate.is_lost().await
         {
             return Err(Failure::LostWrite.message());
         }
-        let mut proved = self.prove_record(&key).await?;
-        if let Some(len) = self.len_in_tier(&key, &proved) {
-            self.recall(&key, len).await?;
-            proved = self.prove_record(&key).await?;
-            if self.len_in_tier(&key, &proved).is_some() {
+        let mut proved = self.prove_record(key).await?;
+        if let Some(len) = self.len_in_tier(key, &proved) {
+            self.recall(key, len).await?;
+            proved = self.prove_record(key).await?;
+            if self.len_in_tier(key, &proved).is_some() {
                 return Err("the item's data lies in the tier, where no proof covers it");
             }
         }
 
         let mut ledger = self.ledger.lock();
-        let len = ledger.data_len(&key);
-        let _recency = len.map(|len| ledger.hit(&key, len, true, self.now()));
+        let len = ledger.data_len(key);
+        let _recency = len.map(|len| ledger.hit(key, len, true, self.now()));
         drop(ledger);
         let status = len.map_or(Status::NotFound, |_| Status::Done);
-        self.stats.tally(Tally::Get, &key, &Ok(status.into()));
+        self.stats.tally(Tally::Get, key, &Ok(status.into()));
         Ok(proved)
     }
 
@@ -73,7 +91,9 @@ impl Cache {
         let (store, keys) = (self.store.clone(), [key.to_vec(), Cutoff::KEY.to_vec()]);
         let proved = tokio::task::spawn_blocking(move || store.prove_many(&keys)).await;
         let proved = proved.unwrap_or(Err(kvsev::Error::Closed));
-        proved.map_err(|error| self.report(key, &error.into()).message())
+        let proved = proved.map_err(Fault::from);
+        let proved = proved.and_then(|proved| checked(proved, &[key, Cutoff::KEY]));
+        proved.map_err(|fault| self.report(key, &fault).message())
     }
 
     fn len_in_tier(&self, key: &Key, proved: &(Head, Vec<Proof>)) -> Option<usize> {
@@ -83,58 +103,58 @@ impl Cache {
 
     /// Moves an item's data from the tier into the store, or removes the item if it is dead.
     async fn recall(self: &Arc<Self>, key: &Key, len: usize) -> Result<(), &'static str> {
-        let commands = vec![Command::Item(key.clone(), Op::Fetch(Fetch::default()))];
-        let _space = self.reserve(&commands).await;
-        let (batch, sealing) = self.queue_proved(commands, cost(key, len), |job, tx| job.run(tx));
-        let sealed = sealing.await.inspect_err(|_| self.doubt(&batch));
-        let answers = sealed.map_err(|error| self.report(key, &error.into()).message())?;
-        (answers.into_iter()).try_for_each(|answer| answer.map(drop).map_err(Failure::message))
+        let (op, cost) = (Op::Fetch(Fetch::default()), cost(key, len));
+        let ran = self.run_proved(key, op, cost, |_| ()).await;
+        let (answer, ()) = ran.map_err(|fault| self.report(key, &fault).message())?;
+        answer.map(drop).map_err(Failure::message)
     }
 
-    fn queue_proved<T: Send + 'static>(
+    async fn run_proved<T: Send + 'static>(
         self: &Arc<Self>,
-        commands: Vec<Command>,
+        key: &Key,
+        op: Op,
         cost: usize,
-        run: impl FnOnce(Job, &mut Transaction) -> T + Send + 'static,
-    ) -> (Arc<Batch>, Pending<Result<T, kvsev::Error>>) {
-        let mut batch = Batch::default();
-        batch.is_proved = true;
-        let (batch, mut gate) = (Arc::new(batch), self.gate.lock());
-        self.make_room(&mut gate, cost);
-        gate.jobs += 1;
-        let job = Job {
-            cache: Arc::clone(self),
-            batch: Arc::clone(&batch),
-            commands,
-            number: self.early.is_some().then_some(gate.jobs),
+        then: impl FnOnce(&mut Transaction) -> T + Send + 'static,
+    ) -> Result<(Answer, T), Fault> {
+        let mut commands = Held::from_iter([Command::Item(key.clone(), op)]);
+        let reserving = pin!(self.reserve(commands.hints()));
+        let _space = across(&mut commands, reserving).await?;
+        let (batch, began) = (Arc::<Batch>::default(), Instant::now());
+        commands.bind();
+        let sealing = {
+            let mut gate = self.gate.lock();
+            self.make_room(&mut gate, cost);
+            let job = self.job(commands, &mut gate, &batch);
+            let is_proved = true;
+            Job { is_proved, ..job }.queue(then)
         };
-        (batch, self.store.transaction_async(|tx| Ok(run(job, tx))))
+        let (mut answers, more) = (sealing.answers().await).inspect_err(|_| self.doubt(&batch))?;
+        self.stats.observe_seal(began.elapsed());
+        Ok((answers.pop()?, more))
     }
 
     /// Always waits for the seal, since the proof is of the sealed version.
-    pub(crate) async fn set_and_prove(self: &Arc<Self>, key: Key, item: Item) -> Proved {
-        let (mode, cost) = (Mode::Set, cost(&key, item.data.len()));
-        let commands = vec![Command::Item(key.clone(), Op::Store(Store { mode, item }))];
-        let _space = self.reserve(&commands).await;
-        let (began, own_key) = (Instant::now(), key.clone());
-        let (batch, sealing) = self.queue_proved(commands, cost, |job, tx| {
-            (job.run(tx), tx.prove_when_sealed(own_key))
-        });
-        let fail = |error: kvsev::Error| self.report(&key, &error.into()).message();
-        let sealed = sealing.await.inspect_err(|_| self.doubt(&batch));
-        let (answers, proving) = sealed.map_err(fail)?;
-        self.stats.observe_seal(began.elapsed());
-        self.early.iter().for_each(|early| early.overwritten(&key));
-        for answer in answers {
-            self.stats.tally(Tally::Set, &key, &answer);
-            if answer.map_err(Failure::message)?.status != Status::Done {
-                return Err("out of memory storing object");
-            }
+    pub(crate) async fn set_and_prove(self: &Arc<Self>, key: &Key, item: Item) -> Proved {
+        let proved = across(key, pin!(self.set_item(key, item))).await;
+        proved.unwrap_or_else(|altered| Err(self.report_altered(altered).message()))
+    }
+
+    async fn set_item(self: &Arc<Self>, key: &Key, item: Item) -> Proved {
+        let (mode, cost, own_key) = (Mode::Set, cost(key, item.data.len()), key.clone());
+        let prove = |tx: &mut Transaction| tx.prove_when_sealed(own_key);
+        let fail = |fault: Fault| self.report(key, &fault).message();
+        let ran = self.run_proved(key, Op::Store(Store { mode, item }), cost, prove);
+        let (answer, proving) = ran.await.map_err(fail)?;
+        self.stats.tally(Tally::Set, key, &answer);
+        if answer.map_err(Failure::message)?.status != Status::Done {
+            return Err("out of memory storing object");
         }
-        let proved = proving.await.map_err(fail).ok();
+        self.early.iter().for_each(|early| early.overwritten(key));
+        let proved = proving.await.map_err(Fault::from);
+        let proved = proved.and_then(|(head, proof)| checked((head, vec![proof]), &[key]));
         // A proof of absence would not show the write, and would show its neighbours.
-        (proved.map(|(head, proof)| (head, vec![proof])))
-            .filter(|proved| record_in(proved, 0, &key).is_some())
+        (proved.map_err(fail).ok())
+            .filter(|proved| record_in(proved, 0, key).is_some())
             .ok_or("the write is sealed, but could not be proved")
     }
 }

@@ -6,16 +6,17 @@ use smallvec::SmallVec;
 
 pub(crate) use self::rules::{Context, Effect, decide};
 use crate::clock::Time;
+use crate::held::{Held, Hold, Sum};
 use crate::item::{Item, Key};
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub(crate) enum Command {
     Item(Key, Op),
     /// Drops every item, now or at a time.
     Flush(Option<Time>),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub(crate) enum Op {
     Fetch(Fetch),
     Store(Store),
@@ -24,7 +25,7 @@ pub(crate) enum Op {
 }
 
 /// Something done to an item's expiry. Meta flags take effect in the order of the request.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(crate) enum Step {
     /// Sets the expiry.
     Touch(Time),
@@ -38,7 +39,7 @@ pub(crate) enum Step {
 
 pub(crate) type Steps = SmallVec<[Step; 4]>;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(crate) struct Fetch {
     pub(crate) steps: Steps,
     /// The first to fetch a stale item claims its refill.
@@ -60,7 +61,7 @@ impl Fetch {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(crate) enum Mode {
     Set,
     Add,
@@ -73,14 +74,14 @@ pub(crate) enum Mode {
     SwapOrStale,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub(crate) struct Store {
     pub(crate) mode: Mode,
     /// Its CAS id is the one that the request expects, or 0.
     pub(crate) item: Item,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub(crate) struct Delete {
     pub(crate) cas: Option<u64>,
     /// Marks the item stale, and keeps it.
@@ -88,7 +89,7 @@ pub(crate) struct Delete {
     pub(crate) expires: Option<Time>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub(crate) struct Count {
     pub(crate) down: bool,
     pub(crate) delta: u64,
@@ -146,7 +147,7 @@ impl Command {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub(crate) enum Status {
     #[default]
     Done,
@@ -159,13 +160,13 @@ pub(crate) enum Status {
 }
 
 /// What is known of an item's use. Nothing authenticates it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub(crate) struct Recency {
     pub(crate) fetched: bool,
     pub(crate) idle_seconds: u32,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub(crate) struct Outcome {
     pub(crate) status: Status,
     /// The item as the command left it, if the status is `Done`.
@@ -199,7 +200,7 @@ impl From<Item> for Outcome {
 }
 
 /// Why the cache has no answer. None of these is ever shown as a miss.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(crate) enum Failure {
     Integrity,
     Unavailable,
@@ -221,3 +222,16 @@ impl Failure {
 }
 
 pub(crate) type Answer = Result<Outcome, Failure>;
+
+/// A connection's commands for the cache, and the answers that it has yet to put into replies.
+#[derive(Default)]
+pub(crate) struct Work {
+    pub(crate) commands: Held<Command>,
+    pub(crate) answers: Held<Answer>,
+}
+
+impl Hold for Work {
+    fn hold(&mut self, sum: &mut Sum) {
+        (&mut self.commands, &mut self.answers).hold(sum);
+    }
+}

@@ -4,58 +4,54 @@ use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
-use super::Connection;
 use crate::protocol::{Admin, AdminReply};
 use crate::server::Shared;
 use crate::stats::report::report;
 
-impl Connection {
-    /// Breaks if the connection is to end without a reply.
-    pub(super) async fn administer(
-        &mut self,
-        request: Admin,
-    ) -> io::Result<ControlFlow<(), AdminReply>> {
-        let shared = Arc::clone(&self.shared);
-        Ok(Continue(match request {
-            Admin::Stats(group) => {
-                let stats = tokio::task::spawn_blocking(move || report(group, &shared));
-                AdminReply::Stats(stats.await?)
-            }
-            Admin::ResetStats => {
-                shared.stats.reset();
-                AdminReply::Line("RESET")
-            }
-            Admin::TrackPrefixes(enabled) => {
-                shared.stats.prefixes.enable(enabled);
-                AdminReply::Line("OK")
-            }
-            Admin::DumpPrefixes if !shared.config.allow_dump => {
-                AdminReply::Line("CLIENT_ERROR stats detail dump not allowed")
-            }
-            Admin::DumpPrefixes => AdminReply::Dump(shared.stats.prefixes.dump()),
-            Admin::DumpKeys { .. } if !shared.config.allow_dump => {
-                AdminReply::Line("CLIENT_ERROR stats cachedump not allowed")
-            }
-            Admin::DumpKeys { class: 1, limit } => {
-                tokio::task::spawn_blocking(move || dump_keys(&shared, limit)).await?
-            }
-            Admin::DumpKeys { .. } => AdminReply::Line("END"),
-            Admin::MemoryLimit { mebibytes } => AdminReply::Line(set_limit(&shared, mebibytes)),
-            Admin::RefreshCertificates => {
-                AdminReply::Line(tokio::task::spawn_blocking(move || refresh(&shared)).await?)
-            }
-            Admin::Shutdown { .. } if !shared.config.allow_shutdown => {
-                AdminReply::Line("ERROR: shutdown not enabled")
-            }
-            Admin::Shutdown {
-                mode_is_valid: false,
-            } => AdminReply::Line("CLIENT_ERROR invalid shutdown mode"),
-            Admin::Shutdown { .. } => {
-                shared.stop();
-                return Ok(Break(()));
-            }
-        }))
-    }
+/// Breaks if the connection is to end without a reply.
+pub(super) async fn administer(
+    request: Admin,
+    shared: Arc<Shared>,
+) -> io::Result<ControlFlow<(), AdminReply>> {
+    Ok(Continue(match request {
+        Admin::Stats(group) => {
+            let stats = tokio::task::spawn_blocking(move || report(group, &shared));
+            AdminReply::Stats(stats.await?)
+        }
+        Admin::ResetStats => {
+            shared.stats.reset();
+            AdminReply::Line("RESET")
+        }
+        Admin::TrackPrefixes(enabled) => {
+            shared.stats.prefixes.enable(enabled);
+            AdminReply::Line("OK")
+        }
+        Admin::DumpPrefixes if !shared.config.allow_dump => {
+            AdminReply::Line("CLIENT_ERROR stats detail dump not allowed")
+        }
+        Admin::DumpPrefixes => AdminReply::Dump(shared.stats.prefixes.dump()),
+        Admin::DumpKeys { .. } if !shared.config.allow_dump => {
+            AdminReply::Line("CLIENT_ERROR stats cachedump not allowed")
+        }
+        Admin::DumpKeys { class: 1, limit } => {
+            tokio::task::spawn_blocking(move || dump_keys(&shared, limit)).await?
+        }
+        Admin::DumpKeys { .. } => AdminReply::Line("END"),
+        Admin::MemoryLimit { mebibytes } => AdminReply::Line(set_limit(&shared, mebibytes)),
+        Admin::RefreshCertificates => {
+            AdminReply::Line(tokio::task::spawn_blocking(move || refresh(&shared)).await?)
+        }
+        Admin::Shutdown { .. } if !shared.config.allow_shutdown => {
+            AdminReply::Line("ERROR: shutdown not enabled")
+        }
+        Admin::Shutdown {
+            mode_is_valid: false,
+        } => AdminReply::Line("CLIENT_ERROR invalid shutdown mode"),
+        Admin::Shutdown { .. } => {
+            shared.stop();
+            return Ok(Break(()));
+        }
+    }))
 }
 
 /// Every item is in slab class 1. Like memcached, this stops at 2 MiB.

@@ -4,16 +4,19 @@
 
 use std::io;
 use std::ops::RangeInclusive;
+use std::pin::pin;
 
 use kvsev::{Head, Proof};
 use kvsev_client::wire::{self, GREETING, MAX_EARLIER_HEADS, Reply, Request, Stage};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
+use tokio::time::timeout;
 
-use super::{Connection, unless_idle};
-use crate::attested::{failed, send};
+use super::{Connection, READ_SIZE, unless_idle};
+use crate::attested::{SEND_DEADLINE, failed};
+use crate::command::Failure;
+use crate::held::{Altered, across};
 use crate::item::{Item, Key, MAX_KEY_LEN, nominal_size};
-use crate::stats::Counter;
+use crate::server::Shared;
 
 /// What a request holds beside its value.
 const REQUEST_OVERHEAD: usize = 1 << 10;
@@ -29,79 +32,124 @@ type Ration = Result<Option<SemaphorePermit<'static>>, TryAcquireError>;
 impl Connection {
     /// Serves whichever protocol the client opens with.
     pub(super) async fn run_any(&mut self) -> io::Result<()> {
+        let (ended, last_words) = match self.is_greeted().await {
+            Ok(true) => {
+                let ended = Box::pin(self.run_attested()).await;
+                (ended, framed(&failed(Failure::Integrity.message())))
+            }
+            Ok(false) => (self.run().await, self.session.parser.last_words()),
+            Err(error) => (Err(error), self.session.parser.last_words()),
+        };
+        self.conclude(ended, last_words).await
+    }
+
+    async fn is_greeted(&mut self) -> io::Result<bool> {
         let shared = self.shared.clone();
         let is_undecided = |input: &[u8]| input != GREETING && GREETING.starts_with(input);
-        while self.stream.tls().is_some() && is_undecided(&self.input) {
+        while self.stream.tls().is_some() && is_undecided(self.session.input.rest()) {
             let len = tokio::select! {
                 len = unless_idle(&shared, self.read()) => len?,
                 () = shared.stopping() => 0,
             };
             if len == 0 {
-                return Ok(());
+                break;
             }
         }
-        if self.input != GREETING {
-            return self.run().await;
-        }
-        self.stream.write_all(GREETING).await?;
-        self.stream.flush().await?;
+        Ok(self.session.input.check(usize::MAX)? == GREETING)
+    }
+
+    async fn run_attested(&mut self) -> io::Result<()> {
+        let shared = self.shared.clone();
+        self.session.input.advance(GREETING.len());
+        self.session.writer.fixed(GREETING);
+        self.send().await?;
         loop {
             let frame = tokio::select! {
                 biased;
                 () = shared.stopping() => return Ok(()),
                 frame = unless_idle(&shared, self.receive()) => frame?,
             };
-            let request = frame.as_deref().map(Request::decode);
-            let ration = match request {
-                Some(Some(Request::SignedHead { since, .. })) => {
-                    let epoch = self.head().await.map_or(0, |head| head.epoch());
-                    ration(epoch.saturating_sub(since))
+            let (mut ration, client) = (Ok(None), Client(&shared, self.stream.tls()));
+            let answering = async {
+                let request = frame.as_deref().map(Request::decode);
+                if let Some(Some(Request::SignedHead { since, .. })) = request {
+                    let epoch = client.head().await.map_or(0, |head| head.epoch());
+                    ration = self::ration(epoch.saturating_sub(since));
                 }
-                _ => Ok(None),
+                match request {
+                    _ if ration.is_err() => Reply::Busy.encode(),
+                    Some(Some(request)) => client.answer(request).await,
+                    Some(None) => failed("the request is malformed"),
+                    None => failed(TOO_LARGE),
+                }
             };
-            let reply = match request {
-                _ if ration.is_err() => Reply::Busy.encode(),
-                Some(Some(request)) => self.answer_attested(request).await,
-                Some(None) => failed("the request is malformed"),
-                None => failed(TOO_LARGE),
-            };
-            shared.stats.add(Counter::BytesWritten, reply.len());
-            send(&mut self.stream, &reply).await?;
+            let reply = across(&mut self.session, pin!(answering)).await?;
+            self.session.writer.fixed(&framed(&{ reply }));
+            timeout(SEND_DEADLINE, self.send()).await??;
         }
     }
 
     /// The next request, unless it was too long to keep.
     async fn receive(&mut self) -> io::Result<Option<Vec<u8>>> {
+        const LENGTH: usize = size_of::<u32>();
         let limit = self.shared.config.max_item_size + REQUEST_OVERHEAD;
-        match wire::receive(&mut self.stream, limit).await? {
-            Ok(frame) => {
-                self.shared.stats.add(Counter::BytesRead, frame.len());
-                Ok(Some(frame))
-            }
-            Err(len) => {
-                let mut skipped = (&mut self.stream).take(len.into());
-                tokio::io::copy(&mut skipped, &mut tokio::io::sink()).await?;
-                Ok(None)
-            }
+        let length = self.arrived(LENGTH).await?.first_chunk();
+        let mut len = length.map_or(0, |&length| u32::from_be_bytes(length)) as usize;
+        if len <= limit {
+            let frame = self.arrived(LENGTH + len).await?;
+            let frame = frame.split_first_chunk::<LENGTH>();
+            // The length has waited in this future, and its bytes are bound.
+            let frame = frame.filter(|(length, _)| u32::from_be_bytes(**length) as usize == len);
+            let frame = frame.ok_or(Altered)?.1.to_vec();
+            self.session.input.advance(LENGTH + len);
+            return Ok(Some(frame));
         }
+        self.session.input.advance(LENGTH);
+        while len > 0 {
+            let skipped = self.arrived(len.min(READ_SIZE)).await?.len();
+            self.session.input.advance(skipped);
+            len -= skipped;
+        }
+        Ok(None)
     }
 
-    async fn answer_attested(&mut self, request: Request<'_>) -> Vec<u8> {
-        let (cache, config) = (&self.shared.cache, &self.shared.config);
+    /// The next `len` bytes. Memory is taken as they arrive, and not on the word of a length.
+    async fn arrived(&mut self, len: usize) -> io::Result<&[u8]> {
+        while self.session.input.rest().len() < len {
+            if self.read().await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(self.session.input.check(len)?)
+    }
+}
+
+/// What answers one client's requests. Each is copied out of its frame before anything waits,
+/// except those whose answers the client checks against what it asked.
+struct Client<'a>(&'a Shared, Option<&'a rustls::ServerConnection>);
+
+impl Client<'_> {
+    async fn answer(&self, request: Request<'_>) -> Vec<u8> {
+        let (cache, config) = (&self.0.cache, &self.0.config);
         match request {
             Request::Get { key } | Request::Set { key, .. }
                 if !(1..=MAX_KEY_LEN).contains(&key.len()) =>
             {
                 failed("a key has 1 to 250 bytes")
             }
-            Request::Get { key } => match cache.prove(Key::from_slice(key)).await {
-                Ok(answer) if !config.allow_dump => match cache.shows_live_item(key, &answer) {
-                    Ok(true) => proved(Ok(answer)),
-                    Ok(false) => Reply::UnprovedMiss.encode(),
-                    Err(why) => failed(why),
-                },
-                answer => proved(answer),
-            },
+            Request::Get { key } => {
+                let key = Key::from_slice(key);
+                match cache.prove(&key).await {
+                    Ok(answer) if !config.allow_dump => {
+                        match cache.shows_live_item(&key, &answer) {
+                            Ok(true) => proved(Ok(answer)),
+                            Ok(false) => Reply::UnprovedMiss.encode(),
+                            Err(why) => failed(why),
+                        }
+                    }
+                    answer => proved(answer),
+                }
+            }
             Request::Set {
                 key,
                 value,
@@ -117,7 +165,7 @@ impl Connection {
                     expires,
                     ..Item::default()
                 };
-                proved(cache.set_and_prove(Key::from_slice(key), item).await)
+                proved(cache.set_and_prove(&Key::from_slice(key), item).await)
             }
             Request::SignedHead { nonce, since } => {
                 let signed = cache.store().signed_head_async(nonce, since).await;
@@ -130,21 +178,21 @@ impl Connection {
         }
     }
 
-    async fn head(&mut self) -> io::Result<Head> {
-        let store = self.shared.cache.store().clone();
+    async fn head(&self) -> io::Result<Head> {
+        let store = self.0.cache.store().clone();
         let head = tokio::task::spawn_blocking(move || store.head()).await?;
         head.map_err(io::Error::other)
     }
 
-    async fn evidence(&mut self) -> io::Result<Vec<u8>> {
+    async fn evidence(&self) -> io::Result<Vec<u8>> {
         let store_id = self.head().await?.store_id();
-        let shared = &self.shared;
+        let shared = self.0;
         let stage = match shared.config.allow_dump {
             true => Stage::Serving,
             false => Stage::ServingWithoutDumps,
         };
         let (Some(attester), Some(tls), Some(session)) =
-            (&shared.config.attester, &shared.tls, self.stream.tls())
+            (&shared.config.attester, &shared.tls, self.1)
         else {
             return Err(io::Error::other("it offers no evidence"));
         };
@@ -158,6 +206,11 @@ impl Connection {
 fn ration(heads: u64) -> Ration {
     let is_long = LONG_HISTORY.contains(&heads);
     is_long.then(|| LONG_HISTORIES.try_acquire()).transpose()
+}
+
+fn framed(frame: &[u8]) -> Vec<u8> {
+    let length = u32::try_from(frame.len()).unwrap_or(u32::MAX);
+    [&length.to_be_bytes(), frame].concat()
 }
 
 fn proved(answer: Result<(Head, Vec<Proof>), &str>) -> Vec<u8> {

@@ -1,7 +1,8 @@
 //! One client: read what has come, carry it out as a batch, write the replies, and again.
 //!
 //! A connection reads nothing while it waits for the store or for its client, so what it holds is
-//! bounded by one pipeline, one unfinished request and one batch of replies.
+//! bounded by one pipeline, one unfinished request and one batch of replies. All of that is its
+//! [`Session`], which is [held](crate::held) at every wait.
 
 mod admin;
 mod attested;
@@ -9,15 +10,18 @@ mod stream;
 
 use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
+use self::admin::administer;
 use self::stream::Stream;
-use crate::cache::Reader;
+use crate::held::{Altered, Buffer, Hold, Sum, across, polling};
+use crate::item::Key;
 use crate::listener::Client;
 use crate::protocol::{Parser, Pipeline, Reply, Writer};
 use crate::server::Shared;
@@ -26,22 +30,34 @@ use crate::stats::Counter;
 const READ_SIZE: usize = 16 << 10;
 /// Replies are sent once there are this many bytes of them, even in the middle of a batch.
 const WRITE_SIZE: usize = 256 << 10;
+/// Replies that have waited are checked and sent so many bytes at a time.
+const CHECKED_SIZE: usize = 128 << 10;
 /// How long a closing connection reads on, so that a reset does not destroy its last replies.
 const LINGER: Duration = Duration::from_secs(1);
 
 struct Connection {
     shared: Arc<Shared>,
-    reader: Reader,
     stream: Box<dyn Stream>,
-    input: Vec<u8>,
-    /// How much of `input` the parser has used.
-    parsed: usize,
+    session: Session,
+    /// Whether the client may have only a part of a reply.
+    is_sending: bool,
+}
+
+struct Session {
+    input: Buffer,
     parser: Parser,
     pipeline: Pipeline,
     writer: Writer,
 }
 
-pub(crate) async fn serve(client: Client, shared: Arc<Shared>, reader: Reader) {
+impl Hold for Session {
+    fn hold(&mut self, sum: &mut Sum) {
+        (&mut self.input, &mut self.parser).hold(sum);
+        (&mut self.pipeline, &mut self.writer).hold(sum);
+    }
+}
+
+pub(crate) async fn serve(client: Client, shared: Arc<Shared>) {
     let peer = client.peer.map(tracing::field::display);
     let stream = tokio::select! {
         stream = stream::open(client.socket, &shared) => stream,
@@ -56,14 +72,15 @@ pub(crate) async fn serve(client: Client, shared: Arc<Shared>, reader: Reader) {
         .and_then(|tls| tls.protocol_version()?.as_str());
     tracing::debug!(peer, tls, "connected");
     let mut connection = Connection {
-        parser: Parser::new(&shared.config, shared.cache.retention),
+        session: Session {
+            input: Buffer::default(),
+            parser: Parser::new(&shared.config, shared.cache.retention),
+            pipeline: Pipeline::default(),
+            writer: Writer::default(),
+        },
         shared,
-        reader,
         stream,
-        input: Vec::new(),
-        parsed: 0,
-        pipeline: Pipeline::default(),
-        writer: Writer::default(),
+        is_sending: false,
     };
     match connection.run_any().await {
         Ok(()) => {
@@ -81,28 +98,32 @@ impl Connection {
         let mut stopping = pin!(shared.stopping());
         let mut more_waits = false;
         loop {
-            let (input, now) = (&self.input[self.parsed..], shared.clock.now());
-            self.parsed += self.parser.parse(input, now, &mut self.pipeline);
+            let Session {
+                input,
+                parser,
+                pipeline,
+                ..
+            } = &mut self.session;
+            parser.parse(input, shared.clock.now(), pipeline)?;
 
-            let is_full = self.pipeline.is_full();
+            let is_full = pipeline.is_full();
             if !is_full && std::mem::take(&mut more_waits) {
                 // What has arrived already can share a seal with what came before it.
-                let read = tokio::select! {
-                    biased;
-                    read = self.read() => read,
-                    () = std::future::ready(()) => Ok(0),
+                let read = |context: &mut Context<'_>| {
+                    Poll::Ready(poll_read(&mut self.stream, input, &shared, context))
                 };
-                more_waits = read.is_ok_and(|len| len >= READ_SIZE);
-            } else if !self.pipeline.replies.is_empty() {
+                let read = std::future::poll_fn(read).await;
+                more_waits = matches!(read, Poll::Ready(Ok(READ_SIZE..)));
+            } else if !pipeline.replies.is_empty() {
                 let flow = self.answer().await?;
                 self.send().await?;
                 if flow.is_break() || shared.is_stopping() {
                     return Ok(());
                 }
-                self.pipeline.reset();
+                self.session.pipeline.reset();
                 if is_full {
                     shared.stats.count(Counter::ConnYields);
-                    tokio::task::yield_now().await;
+                    across(&mut self.session, pin!(tokio::task::yield_now())).await?;
                 }
             } else {
                 let len = tokio::select! {
@@ -120,45 +141,19 @@ impl Connection {
 
     /// This can be cancelled without losing anything.
     async fn read(&mut self) -> io::Result<usize> {
-        self.input.drain(..std::mem::take(&mut self.parsed));
-        if self.input.len() < READ_SIZE {
-            self.input.shrink_to(2 * READ_SIZE);
-        }
-        self.input.reserve(READ_SIZE);
-        let len = self.stream.read_buf(&mut self.input).await?;
-        self.shared.stats.add(Counter::BytesRead, len);
-        Ok(len)
+        let read = |session: &mut &mut Session, context: &mut Context<'_>| {
+            poll_read(&mut self.stream, &mut session.input, &self.shared, context)
+        };
+        polling(&mut self.session, read).await?
     }
 
     /// Answers all of the pipeline, unless the connection is to end.
     async fn answer(&mut self) -> io::Result<ControlFlow<()>> {
-        let mut answers = Vec::new().into_iter();
-        while let Some(reply) = self.pipeline.replies.pop_front() {
-            match reply {
-                Reply::Answer { key, style, tally } => {
-                    if answers.len() == 0 {
-                        let commands = &mut self.pipeline.commands;
-                        let batch = self.shared.cache.execute(commands, &self.reader);
-                        answers = batch.await.into_iter();
-                    }
-                    let answer = answers.next().ok_or(io::ErrorKind::UnexpectedEof)?;
-                    let status = answer.as_ref().map(|outcome| outcome.status);
-                    tracing::trace!(key = %format_args!("\"{}\"", key.escape_ascii()), ?tally, ?status);
-                    self.shared.stats.tally(tally, &key, &answer);
-                    if self.writer.answer(&key, &style, &answer).is_break() {
-                        return Ok(Break(()));
-                    }
-                }
-                Reply::Fixed(bytes) => self.writer.fixed(&bytes),
-                Reply::EndOfValues => self.writer.end_of_values(),
-                Reply::Count(counter) => self.shared.stats.count(counter),
-                Reply::Admin(request, style) => match self.administer(request).await? {
-                    Continue(reply) => self.writer.admin(&style, &reply),
-                    Break(()) => return Ok(Break(())),
-                },
-                Reply::Close => return Ok(Break(())),
+        while !self.session.pipeline.replies.is_empty() {
+            if self.session.reply(&self.shared).await?.is_break() {
+                return Ok(Break(()));
             }
-            if self.writer.bytes().len() >= WRITE_SIZE {
+            if self.session.writer.output().rest().len() >= WRITE_SIZE {
                 self.send().await?;
             }
         }
@@ -166,17 +161,32 @@ impl Connection {
     }
 
     async fn send(&mut self) -> io::Result<()> {
-        let bytes = self.writer.bytes();
-        if !bytes.is_empty() {
-            self.shared.stats.add(Counter::BytesWritten, bytes.len());
-            let send = async {
-                self.stream.write_all(bytes).await?;
-                self.stream.flush().await
-            };
-            unless_idle(&self.shared, send).await?;
-            self.writer.clear();
+        let len = self.session.writer.output().rest().len();
+        if len == 0 {
+            return Ok(());
         }
+        self.shared.stats.add(Counter::BytesWritten, len);
+        self.is_sending = true;
+        let send = |session: &mut &mut Session, context: &mut Context<'_>| {
+            poll_send(&mut self.stream, session.writer.output(), context)
+        };
+        let send = polling(&mut self.session, send);
+        unless_idle(&self.shared, async { send.await? }).await?;
+        self.is_sending = false;
+        self.session.writer.output().compact(READ_SIZE);
         Ok(())
+    }
+
+    /// If the session was altered, the client gets `last_words` in place of all that it waits for.
+    async fn conclude(&mut self, ended: io::Result<()>, last_words: Vec<u8>) -> io::Result<()> {
+        if !ended.as_ref().is_err_and(Altered::caused) {
+            return ended;
+        }
+        self.shared.cache.report_altered(Altered);
+        if self.is_sending {
+            return ended;
+        }
+        timeout(LINGER, self.stream.write_all(&last_words)).await?
     }
 
     async fn close(self) {
@@ -193,6 +203,86 @@ impl Connection {
         // The connection ends either way.
         let _ = timeout(LINGER, close).await;
     }
+}
+
+impl Session {
+    /// Writes the pipeline's next reply.
+    async fn reply(&mut self, shared: &Arc<Shared>) -> io::Result<ControlFlow<()>> {
+        let (cache, writer) = (&shared.cache, &mut self.writer);
+        let Pipeline {
+            work,
+            replies,
+            keys,
+            ..
+        } = &mut self.pipeline;
+        if work.answers.is_empty() && matches!(replies.hints().front(), Some(Reply::Answer { .. }))
+        {
+            let later = (&mut self.input, &mut self.parser);
+            let held = (later, (&mut *writer, (&mut *replies, &mut *keys)));
+            across(held, pin!(cache.execute(work))).await??;
+        }
+        match replies.pop()? {
+            Reply::Answer { style, tally } => {
+                let (key, answer) = match (keys.pop(), cache.next_answer(&mut work.answers)) {
+                    (Err(altered), Ok(_)) => (Key::new(), Err(cache.report_altered(altered))),
+                    (key, answer) => (key.unwrap_or_default(), answer),
+                };
+                let status = answer.as_ref().map(|outcome| outcome.status);
+                tracing::trace!(key = %format_args!("\"{}\"", key.escape_ascii()), ?tally, ?status);
+                shared.stats.tally(tally, &key, &answer);
+                return Ok(writer.answer(&key, &style, &answer));
+            }
+            Reply::Altered(style) => {
+                return Ok(writer.answer(b"", &style, &Err(cache.report_altered(Altered))));
+            }
+            Reply::Fixed(bytes) => writer.fixed(&bytes),
+            Reply::EndOfValues => writer.end_of_values(),
+            Reply::Count(counter) => shared.stats.count(counter),
+            Reply::Admin(request, style) => {
+                let done = pin!(administer(request, Arc::clone(shared)));
+                match across((&mut *self, &style), done).await?? {
+                    Continue(reply) => self.writer.admin(&style, &reply),
+                    Break(()) => return Ok(Break(())),
+                }
+            }
+            Reply::Close => return Ok(Break(())),
+        }
+        Ok(Continue(()))
+    }
+}
+
+fn poll_read(
+    stream: &mut Box<dyn Stream>,
+    input: &mut Buffer,
+    shared: &Shared,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<usize>> {
+    input.compact(2 * READ_SIZE);
+    let (before, bytes) = (input.rest().len(), input.end());
+    bytes.reserve(READ_SIZE);
+    ready!(pin!(stream.read_buf(bytes)).poll(context))?;
+    stream.take_decrypted(bytes);
+    shared.stats.add(Counter::BytesRead, bytes.len() - before);
+    Poll::Ready(Ok(bytes.len() - before))
+}
+
+fn poll_send(
+    stream: &mut Box<dyn Stream>,
+    output: &mut Buffer,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    let mut stream = Pin::new(stream);
+    while !output.rest().is_empty() {
+        match ready!(
+            stream
+                .as_mut()
+                .poll_write(context, output.check(CHECKED_SIZE)?)
+        )? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            sent => output.advance(sent),
+        }
+    }
+    stream.poll_flush(context)
 }
 
 async fn unless_idle<T>(shared: &Shared, io: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -1,6 +1,6 @@
 //! The kinds of stream over which a client may come.
 
-use std::io;
+use std::io::{self, Read};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -18,6 +18,9 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
     fn tls(&self) -> Option<&rustls::ServerConnection> {
         None
     }
+
+    /// Appends what has been decrypted and not read, so that it does not wait where nothing binds it.
+    fn take_decrypted(&mut self, _input: &mut Vec<u8>) {}
 }
 
 impl Stream for TcpStream {}
@@ -27,6 +30,11 @@ impl Stream for UnixStream {}
 impl Stream for TlsStream<TcpStream> {
     fn tls(&self) -> Option<&rustls::ServerConnection> {
         Some(self.get_ref().1)
+    }
+
+    fn take_decrypted(&mut self, input: &mut Vec<u8>) {
+        // It ends with `WouldBlock`, or with what the next read reports again.
+        let _ = self.get_mut().1.reader().read_to_end(input);
     }
 }
 

@@ -9,7 +9,7 @@ use crate::number;
 
 const SLAB_CLASSES: u32 = 64;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub(crate) enum Admin {
     Stats(StatsGroup),
     ResetStats,
@@ -29,7 +29,7 @@ pub(crate) enum Admin {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(crate) enum StatsGroup {
     General,
     Settings,

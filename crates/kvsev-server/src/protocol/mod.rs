@@ -12,12 +12,15 @@ mod tests;
 mod text;
 mod writer;
 
+use std::hash::Hash;
+
 pub(crate) use self::admin::{Admin, AdminReply, StatsGroup};
 pub(crate) use self::pipeline::{Pipeline, Reply, Style};
 pub(crate) use self::writer::Writer;
 use crate::clock::Time;
-use crate::command::{Command, Delete, Op, Store};
+use crate::command::{Command, Delete, Failure, Op, Store};
 use crate::config::{Config, Protocol, Retention};
+use crate::held::{Altered, Buffer, Hold, Sum};
 use crate::item::{Key, TRAILER_LEN, nominal_size};
 use crate::stats::Counter;
 
@@ -35,6 +38,19 @@ pub(crate) struct Parser {
     allow_flush: bool,
     retention: Retention,
     state: State,
+    /// The length of a list of keys that was judged whole, and may be used a part at a time.
+    looked_ahead: usize,
+}
+
+impl Hold for Parser {
+    fn hold(&mut self, sum: &mut Sum) {
+        (self.protocol as u8, std::mem::discriminant(&self.state)).hash(sum);
+        match &mut self.state {
+            State::Start { searched: len } | State::Skip(len) => len.hash(sum),
+            State::Keys(list) => list.hash(sum),
+            State::Value(upload, data) => (&*upload, data).hold(sum),
+        }
+    }
 }
 
 enum State {
@@ -44,7 +60,7 @@ enum State {
     },
     /// Among the keys of a `get`.
     Keys(text::KeyList),
-    Value(Box<Upload>),
+    Value(Box<Upload>, Buffer),
     /// In the data of a refused request, of which this much is left.
     Skip(usize),
 }
@@ -52,6 +68,7 @@ enum State {
 const START: State = State::Start { searched: 0 };
 
 /// A storage command whose data is arriving.
+#[derive(Hash)]
 struct Upload {
     key: Key,
     store: Store,
@@ -70,19 +87,36 @@ impl Parser {
             allow_flush: config.allow_flush,
             retention,
             state: START,
+            looked_ahead: 0,
         }
     }
 
-    /// Parses until `input` runs out or `pipeline` is full, and returns how many bytes it used.
-    /// The next call's input starts with the others.
-    pub(crate) fn parse(&mut self, input: &[u8], now: Time, pipeline: &mut Pipeline) -> usize {
+    /// Parses until `input` runs out or `pipeline` is full. After an error, neither may be used.
+    pub(crate) fn parse(
+        &mut self,
+        input: &mut Buffer,
+        now: Time,
+        pipeline: &mut Pipeline,
+    ) -> Result<(), Altered> {
         let mut used = 0;
         while !pipeline.is_full()
-            && let Some(more) = self.step(&input[used..], now, pipeline)
+            && let Some(more) = self.step(&input.rest()[used..], now, pipeline)
         {
             used += more;
         }
-        used
+        // The next byte counts too, since a change there may be why a request seems unfinished.
+        input.check(used + std::mem::take(&mut self.looked_ahead) + 1)?;
+        input.advance(used);
+        Ok(())
+    }
+
+    /// The last words of a connection that cannot tell any more which request a reply belongs to.
+    pub(crate) fn last_words(&self) -> Vec<u8> {
+        let message = Failure::Integrity.message();
+        match self.protocol {
+            Protocol::Binary => binary::Echo::NOOP.fault((binary::INTERNAL_ERROR, message)),
+            _ => format!("SERVER_ERROR {message}\r\n").into(),
+        }
     }
 
     fn step(&mut self, input: &[u8], now: Time, pipeline: &mut Pipeline) -> Progress {
@@ -100,7 +134,7 @@ impl Parser {
                 }
             }
             State::Keys(list) => Some(self.next_key(list, input, pipeline)),
-            State::Value(upload) => self.receive(upload, input, pipeline),
+            State::Value(upload, data) => self.receive(upload, data, input, pipeline),
             State::Skip(left) => {
                 let used = left.min(input.len());
                 if used < left {
@@ -125,12 +159,12 @@ impl Parser {
 
     /// Goes on to a storage command's data. If that is too large and the client meant it to
     /// replace the key's old value, a plain cache drops that as out of date.
-    fn expect_value(&mut self, mut upload: Upload, replaces: bool, pipeline: &mut Pipeline) {
+    fn expect_value(&mut self, upload: Upload, replaces: bool, pipeline: &mut Pipeline) {
         let size = nominal_size(upload.key.len(), upload.store.item.flags, upload.len);
         if size <= self.max_item_size {
-            let data = &mut upload.store.item.data;
-            data.reserve_exact(upload.len.min(MOST_RESERVED) + TRAILER_LEN);
-            self.state = State::Value(Box::new(upload));
+            let mut data = Buffer::default();
+            (data.end()).reserve_exact(upload.len.min(MOST_RESERVED) + TRAILER_LEN);
+            self.state = State::Value(Box::new(upload), data);
             return;
         }
         self.skip_value(upload.len);
@@ -147,19 +181,25 @@ impl Parser {
     fn receive(
         &mut self,
         mut upload: Box<Upload>,
+        mut data: Buffer,
         input: &[u8],
         pipeline: &mut Pipeline,
     ) -> Progress {
         let terminator = self.terminator();
-        let (data, whole) = (&mut upload.store.item.data, upload.len + terminator.len());
-        let used = input.len().min(whole - data.len());
-        data.extend_from_slice(&input[..used]);
-        if data.len() < whole {
-            self.state = State::Value(upload);
+        let missing = (upload.len + terminator.len()).saturating_sub(data.rest().len());
+        let used = input.len().min(missing);
+        data.end().extend_from_slice(&input[..used]);
+        if used < missing {
+            self.state = State::Value(upload, data);
             return (used > 0).then_some(used);
         }
+        let Ok(mut data) = data.into_rest() else {
+            pipeline.push(Reply::Altered(upload.style));
+            return Some(used);
+        };
         if data.ends_with(terminator) {
             data.truncate(upload.len);
+            upload.store.item.data = data;
             let command = Command::Item(upload.key, Op::Store(upload.store));
             pipeline.command(command, upload.style);
         } else {

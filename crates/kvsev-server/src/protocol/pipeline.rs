@@ -1,10 +1,9 @@
 //! Requests that have been parsed and not yet answered.
 
-use std::collections::VecDeque;
-
 use super::admin::Admin;
 use super::{binary, meta};
-use crate::command::Command;
+use crate::command::{Command, Work};
+use crate::held::{Held, Hold, Sum};
 use crate::item::Key;
 use crate::stats::{Counter, Tally};
 
@@ -13,7 +12,7 @@ const MOST_REPLIES: usize = 1024;
 const MOST_DATA: usize = 1 << 20;
 
 /// How an answer is to be put.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub(crate) enum Style {
     /// One line, which is `done` on success. Without `done` it is the counter's value.
     Line {
@@ -41,14 +40,15 @@ impl Style {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub(crate) enum Reply {
     /// The answer to the next command.
     Answer {
-        key: Key,
         style: Style,
         tally: Tally,
     },
+    /// The failure of a request whose value changed while it arrived.
+    Altered(Style),
     Fixed(Vec<u8>),
     EndOfValues,
     /// Says nothing, and counts a request that never reaches the cache.
@@ -57,29 +57,37 @@ pub(crate) enum Reply {
     Close,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Default)]
 pub(crate) struct Pipeline {
-    pub(crate) commands: VecDeque<Command>,
-    pub(crate) replies: VecDeque<Reply>,
+    pub(crate) work: Work,
+    pub(crate) replies: Held<Reply>,
+    /// The key of each [`Reply::Answer`]. It is bound apart, so that an altered one fails alone.
+    pub(crate) keys: Held<Key>,
     data: usize,
+}
+
+impl Hold for Pipeline {
+    fn hold(&mut self, sum: &mut Sum) {
+        (&mut self.work, (&mut self.replies, &mut self.keys)).hold(sum);
+    }
 }
 
 impl Pipeline {
     /// Nothing is parsed past an admin request, so that it sees no effect of what follows it.
     pub(crate) fn is_full(&self) -> bool {
+        let last = self.replies.hints().back();
         self.replies.len() >= MOST_REPLIES
             || self.data >= MOST_DATA
-            || matches!(self.replies.back(), Some(Reply::Admin(..) | Reply::Close))
+            || matches!(last, Some(Reply::Admin(..) | Reply::Close))
     }
 
-    /// Starts afresh, and gives back the memory of a burst.
+    /// Starts afresh once all is answered, and gives back the memory of a burst.
     pub(crate) fn reset(&mut self) {
-        const KEPT: usize = 32;
         self.data = 0;
-        self.commands.clear();
-        self.commands.shrink_to(KEPT);
-        self.replies.clear();
-        self.replies.shrink_to(KEPT);
+        self.work.commands.shrink();
+        self.work.answers.shrink();
+        self.replies.shrink();
+        self.keys.shrink();
     }
 
     pub(super) fn command(&mut self, command: Command, style: Style) {
@@ -93,12 +101,13 @@ impl Pipeline {
             Command::Flush(_) => Key::new(),
         };
         self.data += command.growth().unwrap_or(0);
-        self.commands.push_back(command);
-        self.push(Reply::Answer { key, style, tally });
+        self.work.commands.push(command);
+        self.keys.push(key);
+        self.push(Reply::Answer { style, tally });
     }
 
     pub(super) fn push(&mut self, reply: Reply) {
-        self.replies.push_back(reply);
+        self.replies.push(reply);
     }
 
     pub(super) fn say(&mut self, bytes: Vec<u8>) {

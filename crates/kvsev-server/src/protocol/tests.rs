@@ -15,17 +15,19 @@ fn parse(input: &[u8], mut piece: impl FnMut() -> usize) -> (Vec<Command>, Vec<R
         Pipeline::default(),
     );
     let (mut commands, mut replies) = (Vec::new(), Vec::new());
-    let (mut start, mut end) = (0, 0);
+    let (mut buffer, mut rest) = (Buffer::default(), input);
     loop {
-        start += parser.parse(&input[start..end], 1_800_000_000, &mut pipeline);
+        (parser.parse(&mut buffer, 1_800_000_000, &mut pipeline)).unwrap();
         let was_full = pipeline.is_full();
-        commands.extend(pipeline.commands.drain(..));
-        replies.extend(pipeline.replies.drain(..));
+        commands.extend(std::iter::from_fn(|| pipeline.work.commands.pop().ok()));
+        replies.extend(std::iter::from_fn(|| pipeline.replies.pop().ok()));
         pipeline.reset();
-        if replies.last() == Some(&Reply::Close) || (end == input.len() && !was_full) {
+        if replies.last() == Some(&Reply::Close) || (rest.is_empty() && !was_full) {
             return (commands, replies);
         }
-        end = input.len().min(end.saturating_add(piece()));
+        crate::held::sum((&mut parser, &mut buffer));
+        let arrived = rest.split_off(..piece().min(rest.len()));
+        buffer.end().extend(arrived.unwrap());
     }
 }
 

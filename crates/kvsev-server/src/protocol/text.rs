@@ -73,6 +73,7 @@ impl Line<'_> {
 }
 
 /// The rest of a `get` line, which is taken a key at a time.
+#[derive(Hash)]
 pub(super) struct KeyList {
     keys_len: usize,
     /// What follows the keys, up to and with the line's end.
@@ -185,6 +186,7 @@ impl Parser {
         if keys.len() > MAX_KEY_LEN && words(keys).any(|key| key.len() > MAX_KEY_LEN) {
             return Err(BAD_FORMAT);
         }
+        self.looked_ahead = whole;
         self.state = State::Keys(KeyList {
             keys_len: keys.len(),
             tail_len: whole - text.len(),

@@ -1,20 +1,22 @@
 //! Turns answers into bytes.
 
+use std::hash::Hash;
 use std::ops::ControlFlow;
 
 use super::{AdminReply, Style, binary};
 use crate::command::{Answer, Failure, Outcome, Status};
+use crate::held::{Buffer, Hold, Sum};
 
 pub(super) const NOT_A_NUMBER: &str =
     "CLIENT_ERROR cannot increment or decrement non-numeric value";
 pub(super) const NO_MEMORY: &str = "SERVER_ERROR out of memory storing object";
 
 #[derive(Default)]
-pub(crate) struct Out(pub(super) Vec<u8>);
+pub(crate) struct Out(pub(super) Buffer);
 
 impl Out {
     pub(super) fn put(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-        self.0.extend_from_slice(bytes.as_ref());
+        self.0.end().extend_from_slice(bytes.as_ref());
         self
     }
 
@@ -23,7 +25,7 @@ impl Out {
     }
 
     pub(super) fn line(&mut self, bytes: impl AsRef<[u8]>) {
-        self.0.reserve(bytes.as_ref().len() + "\r\nEND\r\n".len());
+        (self.0.end()).reserve(bytes.as_ref().len() + "\r\nEND\r\n".len());
         self.put(bytes).put("\r\n");
     }
 }
@@ -36,18 +38,17 @@ pub(crate) struct Writer {
     get_failed: bool,
 }
 
-impl Writer {
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &self.out.0
+impl Hold for Writer {
+    fn hold(&mut self, sum: &mut Sum) {
+        self.out.0.hold(sum);
+        self.get_failed.hash(sum);
     }
+}
 
-    /// Forgets the bytes that were sent, and gives back the memory of a burst.
-    pub(crate) fn clear(&mut self) {
-        const KEPT: usize = 16 << 10;
-        self.out.0.clear();
-        if self.out.0.capacity() > KEPT {
-            self.out = Out::default();
-        }
+impl Writer {
+    /// What is yet to be sent.
+    pub(crate) fn output(&mut self) -> &mut Buffer {
+        &mut self.out.0
     }
 
     pub(crate) fn fixed(&mut self, bytes: &[u8]) {

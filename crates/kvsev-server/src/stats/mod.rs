@@ -13,7 +13,7 @@ use crate::command::{Answer, Command, Mode, Op, Status};
 
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Hash)]
         pub(crate) enum Counter {
             $($variant,)*
         }
@@ -64,7 +64,7 @@ counters! {
 }
 
 /// How a command's answer is counted.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(crate) enum Tally {
     Get,
     Touch,

@@ -17,8 +17,9 @@ use tokio::sync::Notify;
 
 pub(super) use self::opening::Unopened;
 use super::failure::Fault;
-use super::reader::Found;
+use super::read::Found;
 use crate::command::{Command, Mode, Op};
+use crate::held::Held;
 use crate::item::{Item, Key};
 use crate::stats::{Counter, Stats};
 
@@ -42,7 +43,7 @@ struct Holdings {
 }
 
 /// Why a value stays in memory.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(super) enum Refusal {
     Full,
     Failed,
@@ -93,16 +94,26 @@ impl Tier {
 
     /// Writes the large values of a connection's commands with one sync, and off the committer's
     /// thread. Their commands then carry locators.
-    pub(super) async fn stage(self: &Arc<Self>, commands: &mut Vec<Command>) -> Option<Staged> {
-        self.large_items(commands).next()?;
+    pub(super) async fn stage(self: &Arc<Self>, commands: &mut Held<Command>) -> Option<Staged> {
+        let hints = commands.hints().iter().enumerate();
+        let large = hints.filter_map(|(at, command)| self.large_item(command).map(|_| at));
+        let large = Vec::from_iter(large);
+        if large.is_empty() {
+            return None;
+        }
         let (tier, mut taken) = (Arc::clone(self), std::mem::take(commands));
+        taken.bind();
         let write = move || {
-            let (keys, mut items): (Vec<_>, Vec<_>) = tier.large_items(&mut taken).unzip();
-            let locators = tier.write(items.iter().map(|item| &item.data[..]));
+            let value = |at| Some((at, &tier.large_item(taken.get(at).ok()?)?.data[..]));
             let mut staged = Vec::new();
-            for ((key, item), locator) in keys.into_iter().zip(&mut items).zip(locators) {
-                if let Ok(locator) = locator {
-                    **item = item.with_locator(&locator);
+            for (at, locator) in tier.write(large.into_iter().filter_map(value)) {
+                let Ok(locator) = locator else { continue };
+                taken.amend(at, |command| {
+                    if let Command::Item(_, Op::Store(store)) = command {
+                        store.item = store.item.with_locator(&locator);
+                    }
+                });
+                if let Command::Item(key, _) = &taken.hints()[at] {
                     staged.push((key.clone(), locator));
                 }
             }
@@ -113,34 +124,35 @@ impl Tier {
         Some(staged)
     }
 
-    fn large_items<'a>(
-        &self,
-        commands: &'a mut [Command],
-    ) -> impl Iterator<Item = (&'a Key, &'a mut Item)> + use<'a> {
-        let item_size = self.item_size;
-        commands
-            .iter_mut()
-            .filter_map(move |command| match command {
-                Command::Item(key, Op::Store(store))
-                    if store.item.data.len() > item_size
-                        && !matches!(store.mode, Mode::Append | Mode::Prepend) =>
-                {
-                    Some((&*key, &mut store.item))
-                }
-                _ => None,
-            })
+    fn large_item<'a>(&self, command: &'a Command) -> Option<&'a Item> {
+        match command {
+            Command::Item(_, Op::Store(store))
+                if !matches!(store.mode, Mode::Append | Mode::Prepend) =>
+            {
+                self.wants(&store.item).then_some(&store.item)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn wants(&self, item: &Item) -> bool {
+        !item.in_tier && item.data.len() > self.item_size
     }
 
     /// For a large value that a job has just made, as `append` does.
-    pub(super) fn put(&self, key: &Key, item: &Item) -> Option<Result<Locator, Refusal>> {
-        let is_large = !item.in_tier && item.data.len() > self.item_size;
-        let written = self
-            .write(is_large.then_some(&item.data[..]).into_iter())
-            .pop()?;
-        Some(written.inspect(|locator| self.hold(key.clone(), locator.clone())))
+    pub(super) fn put(&self, key: &Key, item: &Item) -> Result<Locator, Refusal> {
+        let written = self.write([(0, &item.data[..])].into_iter()).pop();
+        let locator = written.ok_or(Refusal::Failed)?.1?;
+        self.hold(key.clone(), locator.clone());
+        Ok(locator)
     }
 
-    fn write<'a>(&self, values: impl Iterator<Item = &'a [u8]>) -> Vec<Result<Locator, Refusal>> {
+    /// Each value comes with a number, which its locator gets too. A locator that changes while the
+    /// disk is waited for is left out, so its value stays in memory.
+    fn write<'a>(
+        &self,
+        values: impl Iterator<Item = (usize, &'a [u8])>,
+    ) -> Vec<(usize, Result<Locator, Refusal>)> {
         let refused = |error: &dyn std::fmt::Display| {
             // A disk that stays full must not fill the log too.
             if (self.stats.get(Counter::TierRefusals) + 1).is_power_of_two() {
@@ -157,47 +169,58 @@ impl Tier {
                 }
             })
         };
-        let mut locators: Vec<_> = values.map(write).collect();
-        if locators.iter().any(Result::is_ok)
-            && let Err(error) = self.file.sync()
-        {
-            let fail = |written| std::mem::replace(written, Err(Refusal::Failed)).ok();
-            for locator in locators.iter_mut().filter_map(fail) {
+        let mut written = Held::default();
+        for (number, value) in values {
+            written.push((number, write(value).map(|locator| locator.encode())));
+            written.bind();
+        }
+        let any = written.hints().iter().any(|(_, locator)| locator.is_ok());
+        let synced = if any { self.file.sync() } else { Ok(()) };
+        let keep = |encoded: Vec<u8>| {
+            let locator = Locator::decode(&encoded).ok_or(Refusal::Failed)?;
+            if let Err(error) = &synced {
                 self.file.free(&locator);
                 refused(&format_args!("cannot sync the tier: {error}"));
+                return Err(Refusal::Failed);
             }
-        }
-        locators
+            Ok(locator)
+        };
+        let altered = |_: &_| self.stats.count(Counter::IntegrityFailures);
+        let intact = (0..written.len()).filter_map(|_| written.pop().inspect_err(altered).ok());
+        Vec::from_iter(intact.map(|(number, encoded)| (number, encoded.and_then(keep))))
     }
 
-    /// Gives an item its data, in a job's turn. Nothing that it names can be freed then, so a
-    /// fault is real.
-    pub(super) fn load(&self, item: &mut Item, locator: &Locator) -> Result<(), Fault> {
-        item.data = self.file.read(locator).map_err(|fault| match fault {
+    /// An item's data, in a job's turn. Nothing that it names can be freed then, so a fault is real.
+    pub(super) fn load(&self, locator: &Locator) -> Result<Vec<u8>, Fault> {
+        self.file.read(locator).map_err(|fault| match fault {
             kvsev_tiered::Fault::Mismatch => Fault::TierMismatch,
             kvsev_tiered::Fault::Io(error) => Fault::TierIo(Arc::new(error)),
-        })?;
-        item.in_tier = false;
-        Ok(())
+        })
     }
 
     /// Gives records their data. One that keeps its locator may have lost a race with a write, and
     /// is read again by a job.
-    pub(super) async fn fill(self: &Arc<Self>, mut found: Vec<Found>) -> Vec<Found> {
-        fn located(found: &mut [Found]) -> impl Iterator<Item = (Locator, &mut Vec<u8>)> {
-            let records = found.iter_mut().flatten().flatten();
-            records.filter_map(|(record, _)| Some((Item::locator_in(record)?, record)))
+    pub(super) async fn fill(self: &Arc<Self>, mut found: Held<Found>) -> Held<Found> {
+        fn locator(found: &Found) -> Option<Locator> {
+            Item::locator_in(&found.as_ref().ok()?.as_ref()?.0)
         }
-        let count = located(&mut found).count();
-        if count == 0 {
+        if found.hints().iter().find_map(locator).is_none() {
             return found;
         }
         let tier = Arc::clone(self);
+        found.bind();
         blocking(move || {
-            (located(&mut found).skip(1)).for_each(|(locator, _)| tier.file.prefetch(&locator));
-            for (locator, record) in located(&mut found) {
-                if let Ok(data) = tier.file.read(&locator) {
-                    Item::put_data(record, data);
+            let later = found.hints().iter().filter_map(locator).skip(1);
+            later.for_each(|locator| tier.file.prefetch(&locator));
+            for at in 0..found.len() {
+                if let Some(locator) = found.get(at).ok().and_then(locator)
+                    && let Ok(data) = tier.file.read(&locator)
+                {
+                    found.amend(at, |found| {
+                        if let Ok(Some((record, _))) = found {
+                            Item::put_data(record, data);
+                        }
+                    });
                 }
             }
             found

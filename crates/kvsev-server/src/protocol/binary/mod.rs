@@ -6,8 +6,8 @@ use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub(crate) use self::reply::Echo;
-pub(super) use self::reply::TOO_LARGE;
 use self::reply::{AUTH_FAILURE, Fault, INVALID_ARGUMENTS, NOT_FOUND, UNKNOWN_COMMAND};
+pub(super) use self::reply::{INTERNAL_ERROR, TOO_LARGE};
 use super::{Admin, Parser, Pipeline, Progress, Reply, Style, Upload, VERSION};
 use crate::clock::{Time, expiry};
 use crate::command::{Command, Count, Delete, Fetch, Mode, Op, Step, Store};
@@ -42,7 +42,7 @@ struct CounterExtras {
     exptime: U32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 enum Verb {
     Get { with_key: bool },
     GetAndTouch { with_key: bool },

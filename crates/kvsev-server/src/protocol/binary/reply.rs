@@ -21,10 +21,10 @@ const NOT_A_NUMBER: Fault = (0x06, "Non-numeric server-side value for incr or de
 pub(super) const AUTH_FAILURE: Fault = (0x20, "Auth failure.");
 pub(super) const UNKNOWN_COMMAND: Fault = (0x81, "Unknown command");
 const NO_MEMORY: Fault = (0x82, "Out of memory allocating item");
-const INTERNAL_ERROR: u16 = 0x84;
+pub(crate) const INTERNAL_ERROR: u16 = 0x84;
 
 /// What a reply needs of its request.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub(crate) struct Echo {
     pub(super) verb: Verb,
     quiet: bool,
@@ -52,6 +52,13 @@ impl From<Fault> for Body<'_> {
 }
 
 impl Echo {
+    pub(crate) const NOOP: Self = Self {
+        verb: Verb::Noop,
+        quiet: false,
+        opcode: 0x0a,
+        opaque: 0,
+    };
+
     pub(super) fn of(header: &Header) -> Self {
         let (verb, quiet) = Verb::of(header.opcode);
         Self {
@@ -85,7 +92,7 @@ impl Echo {
     pub(crate) fn fault(self, fault: Fault) -> Vec<u8> {
         let mut out = Out::default();
         self.packet(&fault.into(), &mut out);
-        out.0
+        std::mem::take(out.0.end())
     }
 
     pub(super) fn success(self, text: &'static str) -> Vec<u8> {

@@ -11,6 +11,8 @@ mod restarts;
 mod shards;
 mod tier;
 mod upkeep;
+#[cfg(target_os = "linux")]
+mod waiting;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

@@ -20,14 +20,17 @@ mod host;
 mod image;
 pub mod layout;
 pub mod mailbox;
-mod payload;
-mod shared;
-#[cfg(feature = "host")]
-#[doc(hidden)]
-pub mod wire;
 
 #[cfg(feature = "host")]
-pub use host::{Guest, Host, HostError, HostInfo, LaunchSpec, Platform, Pool, SharedMemory};
+pub use host::{Guest, Host, Pool, SharedMemory};
 pub use image::{Image, ImageError, LaunchPage, measure};
-pub use payload::{Launch, MAX_MESSAGE, MAX_PARAMETERS, Payload, SpPort, SpUnavailable};
-pub use shared::{BadRange, Shared};
+#[doc(inline)]
+pub use snp_payload::{
+    BadRange, Launch, MAX_MESSAGE, MAX_PARAMETERS, Payload, Shared, SpPort, SpUnavailable,
+};
+#[cfg(feature = "host")]
+#[doc(hidden)]
+pub use snp_wire as wire;
+#[cfg(feature = "host")]
+#[doc(inline)]
+pub use snp_wire::{HostError, HostInfo, LaunchSpec, Platform};

@@ -8,6 +8,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use snp_abi::PAGE_SIZE;
+use snp_payload::words::{load, store};
 
 use crate::{MAX_MESSAGE, SpUnavailable, layout};
 
@@ -206,35 +207,6 @@ impl Slot {
 #[expect(clippy::cast_possible_truncation, reason = "both halves are kept")]
 fn halves(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
-}
-
-/// Pads the last word with zeros, so that nothing past the message is shared.
-#[inline]
-pub(crate) fn store(shared: &[AtomicU64], bytes: &[u8]) {
-    let (whole, rest) = bytes.as_chunks();
-    // The odd bytes are gathered first: the reader takes the cache line back in any gap between stores.
-    let last = rest.iter().rfold(0, |word, &b| word << 8 | u64::from(b));
-    for (word, bytes) in shared.iter().zip(whole) {
-        word.store(u64::from_le_bytes(*bytes), Relaxed);
-    }
-    if let (Some(word), [_, ..]) = (shared.get(whole.len()), rest) {
-        word.store(last, Relaxed);
-    }
-}
-
-#[inline]
-pub(crate) fn load(shared: &[AtomicU64], bytes: &mut [u8]) {
-    let (whole, rest) = bytes.as_chunks_mut();
-    if let (Some(word), [_, ..]) = (shared.get(whole.len()), &rest) {
-        let mut last = word.load(Relaxed);
-        for byte in rest {
-            *byte = last.to_le_bytes()[0];
-            last >>= 8;
-        }
-    }
-    for (word, bytes) in shared.iter().zip(whole) {
-        *bytes = word.load(Relaxed).to_le_bytes();
-    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use ed25519_dalek::SigningKey;
 use snp_abi::{report::Report, secrets::SecretsPage};
-use snp_mailbox::{Launch, SpPort};
+use snp_payload::{Launch, SpPort};
 use zeroize::Zeroize;
 
 use super::Reply;

@@ -5,7 +5,7 @@
 
 use core::borrow::BorrowMut;
 
-use snp_mailbox::{Launch, Payload, SpPort};
+use snp_payload::{Launch, Payload, SpPort};
 
 pub use super::checks::Check;
 use super::checks::Checks;
@@ -18,7 +18,7 @@ use super::{AuthVm, Reply};
 /// ```
 /// use auth_protocol::AuthVm;
 /// use auth_protocol::danger::{Check, Weakened};
-/// use snp_mailbox::Payload;
+/// use snp_payload::Payload;
 ///
 /// let payload: Box<dyn Payload> = Box::new(Weakened::new(AuthVm::new(), &[Check::OldRoot]));
 /// ```

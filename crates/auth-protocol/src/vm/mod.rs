@@ -16,7 +16,7 @@ mod seal;
 mod sp;
 mod state;
 
-use snp_mailbox::{Launch, MAX_MESSAGE, Payload, SpPort};
+use snp_payload::{Launch, MAX_MESSAGE, Payload, SpPort};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use self::checks::{All, Checks};

@@ -1,7 +1,7 @@
 //! What an Auth VM checks before it obeys each request.
 
 use ed25519_dalek::{Signer, SigningKey};
-use snp_mailbox::SpPort;
+use snp_payload::SpPort;
 use zerocopy::IntoBytes;
 
 use super::checks::{Check, Checks, require};

@@ -16,7 +16,7 @@ use snp_abi::message::{
     MessageType, ReportRequest, ReportResponse,
 };
 use snp_abi::{report::Report, status::SUCCESS, tcb::RawTcb};
-use snp_mailbox::SpPort;
+use snp_payload::SpPort;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
 use zeroize::Zeroize;
 

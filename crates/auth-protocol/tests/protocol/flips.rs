@@ -198,7 +198,7 @@ fn arbitrary_bytes_are_refused_by_both_ends() {
         let mut bytes = shapes[rng.random_range(..shapes.len())].clone();
         rng.fill_bytes(&mut bytes[1..]);
         if round % 4 == 0 {
-            bytes.resize(rng.random_range(..=snp_mailbox::MAX_MESSAGE), 0);
+            bytes.resize(rng.random_range(..=snp_payload::MAX_MESSAGE), 0);
             rng.fill_bytes(&mut bytes);
         }
 

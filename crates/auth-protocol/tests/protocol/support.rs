@@ -9,7 +9,7 @@ use auth_protocol::{AuthVm, Challenge, Head, Refusal};
 use snp_abi::launch::PageType;
 use snp_abi::policy::GuestPolicy;
 use snp_abi::report::{NO_MIGRATION_AGENT, Report};
-use snp_mailbox::{Launch, MAX_MESSAGE, MAX_PARAMETERS, Payload, SpPort, SpUnavailable};
+use snp_payload::{Launch, MAX_MESSAGE, MAX_PARAMETERS, Payload, SpPort, SpUnavailable};
 use soft_sp::{Context, SoftSp};
 use zerocopy::IntoBytes;
 

@@ -9,7 +9,7 @@ use auth_protocol::danger::Check;
 use auth_protocol::owner::{Confirmation, Epoch, OwnerKey, Progress, Renewal, Step, Successor};
 use auth_protocol::{AuthVm, Challenge, Head, Refusal};
 use snp_abi::message::{self, DecommissionRequest, DecommissionResponse, Header, MessageType};
-use snp_mailbox::{SpPort, SpUnavailable};
+use snp_payload::{SpPort, SpUnavailable};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::support::{CHALLENGE, Line, Mode, Root, refusal, run};

@@ -3,6 +3,13 @@
 //! Each message is one [`frame`]. A connection opens with a [`Hello`] and a [`Welcome`]. After that
 //! the client sends one [`Request`] at a time, and the daemon answers each with a [`Reply`].
 //! Every message has one encoding, and integers are little-endian.
+//!
+//! This crate is internal. Clients use `snp-host-client`, and `snp-mailbox` exports the terms that hosts share.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
 
 mod codec;
 mod framing;
@@ -10,6 +17,7 @@ mod hello;
 mod refusal;
 mod reply;
 mod request;
+mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +26,8 @@ pub use hello::{Hello, Holder, Token, Welcome};
 pub use refusal::{Limit, Refusal};
 pub use reply::{Kept, MAX_KEPT, Outcome, Reply};
 pub use request::{Fingerprint, Id, Operation, Request};
+use snp_payload::{MAX_MESSAGE, MAX_PARAMETERS};
+pub use terms::{HostError, HostInfo, LaunchSpec, Platform};
 
 /// The version of this format. Both ends must speak the same one.
 pub const VERSION: u16 = 1;

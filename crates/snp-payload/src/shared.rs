@@ -2,7 +2,7 @@
 
 use core::sync::atomic::AtomicU64;
 
-use crate::mailbox::{load, store};
+use crate::words::{load, store};
 
 /// The memory that an image asked for with `shared_pages`. It starts as zeros.
 ///
@@ -11,14 +11,14 @@ use crate::mailbox::{load, store};
 ///
 /// ```
 /// let words = [const { core::sync::atomic::AtomicU64::new(0) }; 512];
-/// let shared = snp_mailbox::Shared::new(&words);
+/// let shared = snp_payload::Shared::new(&words);
 /// shared.write(64, b"hello")?;
 /// let mut copy = [0; 5];
 /// shared.read(64, &mut copy)?;
 /// assert_eq!(&copy, b"hello");
 /// assert!(shared.read(4096, &mut copy).is_err());
 /// assert!(shared.read(1, &mut copy).is_err());
-/// # Ok::<(), snp_mailbox::BadRange>(())
+/// # Ok::<(), snp_payload::BadRange>(())
 /// ```
 #[derive(Clone, Copy, Default)]
 pub struct Shared<'a>(&'a [AtomicU64]);

@@ -9,7 +9,6 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use snp_verify::files;
 use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use zeroize::Zeroizing;
@@ -63,7 +62,7 @@ fn unusable(reason: impl fmt::Display) -> ConfigError {
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    let pem = files::pem(pem).map_err(unusable)?;
+    let pem = kvsev_pem::strict(pem).map_err(unusable)?;
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     Some(found.map_err(unusable)?)
         .filter(|found| !found.is_empty())
@@ -108,7 +107,10 @@ impl Builder {
     /// [`login`](Self::login) too, and a certificate without a common name.
     pub fn client_certificate(mut self, chain: &[u8], key: &[u8]) -> Result<Self, ConfigError> {
         const NO_KEY: &str = "there is no unencrypted private key in PEM";
-        let (chain, key) = (certificates(chain)?, files::pem(key).map_err(unusable)?);
+        let (chain, key) = (
+            certificates(chain)?,
+            kvsev_pem::strict(key).map_err(unusable)?,
+        );
         let key = key.as_bytes();
         let der = PrivateKeyDer::from_pem_slice(key).map_err(|_| unusable(NO_KEY))?;
         // The agent would panic at its first connection.

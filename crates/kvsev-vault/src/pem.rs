@@ -3,7 +3,6 @@
 use p256::SecretKey;
 use p256::pkcs8::der::{Decode, asn1::OctetStringRef, pem};
 use p256::pkcs8::{ObjectIdentifier, PrivateKeyInfo};
-use snp_verify::{InputError, files};
 
 use crate::Algorithm;
 
@@ -14,9 +13,9 @@ const NO_KEY: &str = "there is no private key in PEM";
 const UNSUPPORTED: &str = "it is not a well-formed P-256 or Ed25519 key";
 
 pub(crate) fn private_key(file: &[u8]) -> Result<(Algorithm, [u8; 32]), &'static str> {
-    let file = files::pem(file).map_err(|error| match error {
-        InputError::Pem { problem, .. } => problem,
-        _ => NO_KEY,
+    let file = kvsev_pem::strict(file).map_err(|error| match error {
+        kvsev_pem::Error::Block { problem, .. } => problem,
+        kvsev_pem::Error::NotText => NO_KEY,
     })?;
     let section = first_private_key(file.as_bytes()).ok_or(NO_KEY)?;
     // Far more than either kind needs.

@@ -67,7 +67,7 @@ fn read_private(path: &Path) -> Result<Zeroizing<Vec<u8>>, Why> {
     if !fs::metadata(path)?.is_file() {
         return Err("it is not a regular file".into());
     }
-    snp_verify::files::check_private(path)?;
+    kvsev_pem::check_private(path)?;
     let mut pem = Zeroizing::new(Vec::with_capacity(MAX_LEN + 1));
     let mut start = File::open(path)?.take(MAX_LEN as u64 + 1);
     match start.read_to_end(&mut pem)? {
@@ -78,7 +78,7 @@ fn read_private(path: &Path) -> Result<Zeroizing<Vec<u8>>, Why> {
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
 fn parse(pem: &[u8]) -> Result<Credentials, Why> {
-    let pem = snp_verify::files::pem(pem)?;
+    let pem = kvsev_pem::strict(pem)?;
     let pem = pem.as_bytes();
     let mut chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     let key =

@@ -3,12 +3,11 @@
 //! Text may have any line ends, stray spaces and a byte-order mark, in UTF-8 or UTF-16.
 
 mod disk;
+mod keys;
 mod pkix;
 mod report;
-mod secret;
 mod table;
 mod text;
-mod tidy;
 mod vceks;
 
 pub use disk::{FileError, Folder, MAX_FILE_LEN, read};
@@ -18,7 +17,10 @@ pub use table::{TableEntry, table};
 pub use text::{hex, report_data};
 pub use vceks::LocalVceks;
 #[doc(hidden)]
-pub use {secret::check_private, secret::read_pem, text::text, tidy::pem};
+pub use {
+    keys::{pem, read_pem},
+    kvsev_pem::{check_private, text},
+};
 
 use crate::InputError;
 
@@ -36,12 +38,12 @@ fn resembles_utf16(bytes: &[u8]) -> bool {
 
 /// Names what `bytes` seem to be, for someone who passed the wrong file.
 pub(crate) fn wrong_kind(expected: &'static str, bytes: &[u8]) -> InputError {
-    let found = match text::text(bytes) {
+    let found = match text(bytes) {
         _ if bytes.is_empty() => "an empty file",
         _ if is_padding(bytes) => "only zeros or blank space",
         Some(text) if text.contains("-----BEGIN CERTIFICATE-----") => "a PEM certificate",
         Some(text) if text.contains("-----BEGIN X509 CRL-----") => "a PEM revocation list",
-        Some(text) if tidy::has_a_block(&text) => "PEM of another kind",
+        Some(text) if kvsev_pem::has_a_block(&text) => "PEM of another kind",
         Some(text) if text.trim_start().starts_with('{') => "JSON",
         Some(_) => "text that is not PEM, hex or base64",
         None if report::resembles_one(bytes) => "an attestation report",

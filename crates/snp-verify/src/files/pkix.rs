@@ -2,8 +2,9 @@
 
 use x509_cert::der::{Reader, SliceReader};
 
-use super::text::{text, unspell_below_notes};
-use super::tidy::has_a_block;
+use super::text::unspell_below_notes;
+use kvsev_pem::{has_a_block, text};
+
 use super::{is_padding, table, wrong_kind};
 use crate::pki::Certificate;
 use crate::{Crl, InputError};

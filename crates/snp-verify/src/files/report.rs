@@ -5,9 +5,10 @@ use std::mem::offset_of;
 use snp_abi::report::Report;
 use zerocopy::FromBytes;
 
-use super::text::{text, unspell_below_notes};
+use super::text::unspell_below_notes;
 use super::{is_padding, wrong_kind};
 use crate::InputError;
+use kvsev_pem::text;
 
 const EXPECTED: &str = "an SEV-SNP attestation report";
 

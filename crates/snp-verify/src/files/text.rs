@@ -2,7 +2,6 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use zeroize::Zeroizing;
 
 use crate::{InputError, show};
 
@@ -10,23 +9,6 @@ use crate::{InputError, show};
 const MOST_NOTES: usize = 100;
 /// Enough hex or base64 to tell what it spells, and a whole number of bytes in either.
 const TELLING_SYMBOLS: usize = 180;
-
-/// A file's text, from UTF-8, or from UTF-16 with a byte-order mark. `None` for binary data.
-///
-/// It may hold a secret: no other copy is left on the heap.
-pub fn text(bytes: &[u8]) -> Option<Zeroizing<String>> {
-    let mut decoder = encoding_rs::UTF_8.new_decoder();
-    let most = decoder.max_utf8_buffer_length(bytes.len())?;
-    let mut text = Zeroizing::new(String::with_capacity(most));
-    // With that much room, it takes all of the input.
-    let _ = decoder.decode_to_string(bytes, &mut text, true);
-    // A buffer's padding, and the Ctrl-Z with which Windows' `copy` ends a file.
-    let len = text.trim_end_matches(['\0', '\x1a']).len();
-    text.truncate(len);
-    // Reports, DER and tables all hold control bytes, so none passes for text.
-    let is_binary = text.contains(|c: char| c.is_ascii_control() && !c.is_whitespace());
-    (!is_binary).then_some(text)
-}
 
 /// The bytes that `text` spells from its first line that `begins` what is wanted. The lines above
 /// are notes. With no such line, all of `text` is tried.

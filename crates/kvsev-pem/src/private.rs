@@ -3,21 +3,6 @@
 use std::io;
 use std::path::Path;
 
-use zeroize::Zeroizing;
-
-use super::FileError;
-
-/// Reads a file as strict [PEM](super::pem), which must be [private](check_private) if it holds a key.
-///
-/// A key among certificates is as open as they are, even if the caller reads it from another file.
-pub fn read_pem(path: &Path) -> Result<Zeroizing<String>, FileError> {
-    let pem = super::read(path, super::pem)?;
-    if pem.contains("PRIVATE KEY-----") {
-        check_private(path).map_err(|error| FileError::Exposed(path.into(), error))?;
-    }
-    Ok(pem)
-}
-
 /// Refuses a file that all users can read, or that anyone but its owner can write.
 ///
 /// Its group may read it. That is how Debian shares keys, how Kubernetes gives them to an `fsGroup`,

@@ -5,8 +5,7 @@
 
 use zeroize::Zeroizing;
 
-use super::{text, wrong_kind};
-use crate::InputError;
+use crate::text;
 
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
@@ -15,18 +14,34 @@ const WIDTH: usize = 64;
 
 const TRUNCATED: &str = "a PEM block is truncated: it has no END line";
 
+/// Why a file is not PEM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The file is binary.
+    #[error("expected PEM, found binary data, such as DER, or UTF-16 without a byte-order mark")]
+    NotText,
+    /// A block is incomplete or damaged.
+    #[error("line {line}: {problem}")]
+    Block {
+        /// Where that shows, from 1.
+        line: usize,
+        /// What is wrong.
+        problem: &'static str,
+    },
+}
+
 /// Rewrites a file's PEM blocks in the strict form of RFC 7468, and drops the text around them.
 ///
 /// It may hold a private key: no other copy is left on the heap.
 ///
 /// ```
 /// let saved = "A note\r\n  -----BEGIN X-----\r\n  AAAA \r\n  -----END X-----";
-/// let strict = snp_verify::files::pem(saved.as_bytes())?;
+/// let strict = kvsev_pem::strict(saved.as_bytes())?;
 /// assert_eq!(*strict, "-----BEGIN X-----\nAAAA\n-----END X-----\n");
-/// # Ok::<(), snp_verify::InputError>(())
+/// # Ok::<(), kvsev_pem::Error>(())
 /// ```
-pub fn pem(bytes: &[u8]) -> Result<Zeroizing<String>, InputError> {
-    let text = text(bytes).ok_or_else(|| wrong_kind("PEM", bytes))?;
+pub fn strict(bytes: &[u8]) -> Result<Zeroizing<String>, Error> {
+    let text = text(bytes).ok_or(Error::NotText)?;
     // Growing would leave a copy behind.
     let mut strict = Zeroizing::new(String::with_capacity(2 * text.len()));
     let (mut block, mut line) = (None, 0);
@@ -34,14 +49,15 @@ pub fn pem(bytes: &[u8]) -> Result<Zeroizing<String>, InputError> {
         line += 1;
         while !rest.is_empty() {
             rest = step(rest, &mut block, &mut strict)
-                .map_err(|problem| InputError::Pem { line, problem })?;
+                .map_err(|problem| Error::Block { line, problem })?;
         }
     }
     let problem = TRUNCATED;
-    block.map_or(Ok(strict), |_| Err(InputError::Pem { line, problem }))
+    block.map_or(Ok(strict), |_| Err(Error::Block { line, problem }))
 }
 
-pub(super) fn has_a_block(text: &str) -> bool {
+/// Whether `text` holds the start of a PEM block, in any letter case.
+pub fn has_a_block(text: &str) -> bool {
     let mut windows = text.as_bytes().windows(BEGIN.len());
     windows.any(|window| window.eq_ignore_ascii_case(BEGIN.as_bytes()))
 }

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::num::NonZero;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use snp_host_client::boot_id;
 use snp_mailbox::{Guest, Host, HostError, HostInfo, Image, ImageError, LaunchSpec};
 use snp_mailbox::{Payload, Platform, Pool};
 use soft_sp::SoftSp;
@@ -25,6 +27,8 @@ pub struct LocalHost {
     backend: Backend,
     sp: SoftSp,
     counters: Arc<Counters>,
+    /// Read at the start, since a confined thread opens no file.
+    boot_id: Option<[u8; 16]>,
 }
 
 #[derive(Clone)]
@@ -138,6 +142,7 @@ impl Builder {
             backend: Backend::Kvm(Arc::new(vmm)),
             sp,
             counters,
+            boot_id: boot_id(Path::new("/")),
         })
     }
 
@@ -151,6 +156,7 @@ impl Builder {
             backend: Backend::Simulated(Vec::new()),
             sp: self.sp.unwrap_or_default(),
             counters: Arc::default(),
+            boot_id: boot_id(Path::new("/")),
         };
         host.also_simulating([image], payload)
     }
@@ -216,7 +222,8 @@ impl Host for LocalHost {
         Ok(
             HostInfo::new(self.platform(), self.sp.certificates().to_vec())
                 .with_decommission_proof(self.sp.proves_decommission())
-                .with_lasting_keys(self.sp.has_lasting_keys()),
+                .with_lasting_keys(self.sp.has_lasting_keys())
+                .with_boot_id(self.boot_id),
         )
     }
 

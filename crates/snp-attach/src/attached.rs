@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use snp_host_client::{KeptGuest, RemoteHost};
+use snp_host_client::{KeptGuest, RemoteHost, boot_id};
 use snp_mailbox::{Host, HostInfo, LaunchSpec, Platform};
 use snp_verify::{Report, VcekSource};
 
+use crate::clock::Machine;
 use crate::trust::Trust;
 use crate::{Choice, Clock, Daemon, Error, Program, Settings, Verdict};
 
@@ -119,11 +120,27 @@ impl Attached {
     }
 
     /// What this process's CPU counter is worth beside this host.
+    ///
+    /// It reads files and may ask the daemon. Call it once for each line of guests, after the first
+    /// one's report has [passed](Self::verify): another daemon may have taken the address.
     pub fn clock(&self) -> Clock {
-        match self.place {
-            Place::Embedded(_) => Clock::SharedWithHost,
-            _ => Clock::Untrusted,
-        }
+        Machine::this().map_or(Clock::Untrusted, |machine| self.clock_on(&machine))
+    }
+
+    pub(crate) fn clock_on(&self, machine: &Machine<'_>) -> Clock {
+        let is_software_here = |claims: HostInfo| {
+            claims.platform < Platform::Snp
+                && boot_id(machine.root).is_some_and(|ours| claims.boot_id == Some(ours))
+        };
+        Clock::on(machine, || match &self.place {
+            Place::Embedded(_) => true,
+            Place::Daemon(daemon) => {
+                daemon.is_at_unix_socket()
+                    && self.trust.relies_on_host()
+                    && self.host.info().is_ok_and(is_software_here)
+            }
+            Place::Unknown => false,
+        })
     }
 
     /// Why the best host in this process does not use KVM, and what would let it.

@@ -1,5 +1,6 @@
 //! Decides whether a guest's report is one to believe.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
@@ -30,6 +31,7 @@ pub(crate) struct Trust {
     accepts_hosts_root: bool,
     required: Platform,
     needs_decommission_proof: bool,
+    has_seen_hardware: AtomicBool,
 }
 
 impl Trust {
@@ -51,11 +53,19 @@ impl Trust {
                 && settings.pinned_sp.is_none(),
             required: settings.required.unwrap_or(Platform::Simulated),
             needs_decommission_proof: settings.needs_decommission_proof,
+            has_seen_hardware: AtomicBool::new(false),
         }
     }
 
     pub(crate) fn require(&mut self, platform: Platform) {
         self.required = self.required.max(platform);
+    }
+
+    /// Whether the guests are worth only what their host is, so that its word can be taken for more.
+    pub(crate) fn relies_on_host(&self) -> bool {
+        (self.accepts_hosts_root || self.policy.names_test_root())
+            && self.required < Platform::Snp
+            && !self.has_seen_hardware.load(SeqCst)
     }
 
     pub(crate) fn spec(&self, image: &'static [u8]) -> LaunchSpec {
@@ -99,6 +109,7 @@ impl Trust {
     /// Callers act on the host's claim before they see a report, as in choosing which secret a guest
     /// gets. So a claim that the signature belies is refused, whichever way it errs.
     fn worth(&self, claimed: Platform, is_hardware: bool) -> Result<Platform, Error> {
+        self.has_seen_hardware.fetch_or(is_hardware, SeqCst);
         let too_weak = |required, found, why: &str| Error::TooWeak {
             required,
             found,
@@ -120,5 +131,29 @@ impl Trust {
             )),
             _ => Ok(claimed),
         }
+    }
+}
+
+/// Only AMD can sign as hardware, so these start from what the verifier would have found.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn local() -> Trust {
+        Trust::new(&Settings::default(), true, None)
+    }
+
+    #[test]
+    fn hardware_that_was_not_claimed_is_refused() {
+        let unclaimed = local().worth(Platform::Kvm, true);
+        assert!(matches!(unclaimed, Err(Error::Attestation(_))));
+    }
+
+    #[test]
+    fn a_host_that_has_shown_hardware_is_no_longer_taken_at_its_word() {
+        let trust = local();
+        assert!(trust.relies_on_host());
+        assert_eq!(trust.worth(Platform::Snp, true).unwrap(), Platform::Snp);
+        assert!(!trust.relies_on_host());
     }
 }

@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod boot_id;
 #[cfg(feature = "tls")]
 mod credentials;
 mod error;
@@ -27,6 +28,8 @@ mod remote;
 pub mod transport;
 
 pub use address::{Address, AddressError};
+#[doc(hidden)]
+pub use boot_id::boot_id;
 #[cfg(feature = "tls")]
 pub use credentials::{Credentials, CredentialsError};
 pub use error::ConnectError;

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use snp_mailbox::{
     Guest, Host, HostError, HostInfo, LaunchSpec, Pool,
-    wire::{Id, Kept, Operation, Outcome, Token},
+    wire::{Id, Kept, Operation, Outcome, Refusal, Token},
 };
 
 use crate::{
@@ -117,8 +117,14 @@ impl Host for RemoteHost {
             Outcome::Info(info) => info,
             other => return Err(failure(other)),
         };
-        match self.0.ask(Operation::KeysLast, deadline)? {
-            Outcome::KeysLast(last) => Ok(info.with_lasting_keys(last)),
+        let info = match self.0.ask(Operation::KeysLast, deadline)? {
+            Outcome::KeysLast(last) => info.with_lasting_keys(last),
+            other => return Err(failure(other)),
+        };
+        match self.0.ask(Operation::BootId, deadline)? {
+            Outcome::BootId(id) => Ok(info.with_boot_id(id)),
+            // A daemon that does not know the question names no kernel.
+            Outcome::Refused(Refusal::Malformed) => Ok(info),
             other => Err(failure(other)),
         }
     }

@@ -30,7 +30,8 @@ pub struct Kept {
 pub enum Outcome {
     /// It was done, and there is nothing to tell.
     Done,
-    /// The host's description, but for [whether its keys last](Self::KeysLast).
+    /// The host's description, but for [whether its keys last](Self::KeysLast) and its
+    /// [boot id](Self::BootId).
     Info(HostInfo),
     /// A new guest's greeting, or a guest's reply.
     Message(Vec<u8>),
@@ -49,6 +50,8 @@ pub enum Outcome {
     Messages(Vec<Vec<u8>>),
     /// The host's [`has_lasting_keys`](HostInfo::has_lasting_keys).
     KeysLast(bool),
+    /// The host's [`boot_id`](HostInfo::boot_id).
+    BootId(Option<[u8; 16]>),
 }
 
 /// The answer to one request.
@@ -94,6 +97,10 @@ impl Reply {
                 put_list(&mut out, messages);
             }
             Outcome::KeysLast(last) => out.extend([7, (*last).into()]),
+            Outcome::BootId(id) => {
+                out.extend([8, id.is_some().into()]);
+                out.extend(id.iter().flatten());
+            }
         }
         out
     }
@@ -116,6 +123,7 @@ impl Reply {
                 },
                 6 => Outcome::Messages(read_list(reader, MAX_KEPT, MAX_MESSAGE)?),
                 7 => Outcome::KeysLast(reader.flag()?),
+                8 => Outcome::BootId(reader.flag()?.then(|| reader.array()).transpose()?),
                 _ => return Err(WireError::Malformed),
             };
             Ok(Self { request, outcome })

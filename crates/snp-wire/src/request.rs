@@ -60,6 +60,8 @@ pub enum Operation {
     KeysLast,
     /// Give each guest of this lasting client a message, and leave no record of that.
     Look(Token, Vec<u8>),
+    /// Name the running kernel that the guests are under.
+    BootId,
 }
 
 /// One request. Sending the same bytes again, on any connection, does not run it again, unless
@@ -95,6 +97,7 @@ impl Request {
             Operation::TakeOver => out.push(8),
             Operation::Ping => out.push(9),
             Operation::KeysLast => out.push(10),
+            Operation::BootId => out.push(12),
             Operation::Look(token, message) => {
                 out.push(11);
                 out.extend(token.0);
@@ -121,6 +124,7 @@ impl Request {
                 9 => Operation::Ping,
                 10 => Operation::KeysLast,
                 11 => Operation::Look(Token(reader.array()?), reader.bytes(MAX_MESSAGE)?.to_vec()),
+                12 => Operation::BootId,
                 _ => return Err(WireError::Malformed),
             };
             Ok(Self { id, operation })

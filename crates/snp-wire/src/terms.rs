@@ -38,6 +38,9 @@ pub struct HostInfo {
     /// Whether the Secure Processor's root, and the keys that guests derive from it, outlive the
     /// host's process. If not, whatever a guest seals is lost when the host restarts.
     pub has_lasting_keys: bool,
+    /// The boot id of the Linux kernel that runs the guests and their software Secure Processor, if
+    /// the host tells it. A client under the same kernel shares its clock with them.
+    pub boot_id: Option<[u8; 16]>,
     /// The DER certificates behind the guests' reports, from the signing key to the root.
     pub certificates: Vec<Vec<u8>>,
 }
@@ -51,6 +54,7 @@ impl HostInfo {
             platform,
             proves_decommission: false,
             has_lasting_keys: platform == Platform::Snp,
+            boot_id: None,
             certificates,
         }
     }
@@ -66,6 +70,13 @@ impl HostInfo {
     #[must_use]
     pub fn with_lasting_keys(mut self, last: bool) -> Self {
         self.has_lasting_keys = last;
+        self
+    }
+
+    /// Sets [`boot_id`](Self::boot_id).
+    #[must_use]
+    pub fn with_boot_id(mut self, id: Option<[u8; 16]>) -> Self {
+        self.boot_id = id;
         self
     }
 }

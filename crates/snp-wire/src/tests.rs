@@ -60,6 +60,7 @@ fn every_request_has_one_encoding() {
         Operation::TakeOver,
         Operation::Ping,
         Operation::KeysLast,
+        Operation::BootId,
         Operation::Look(Token([4; 32]), b"ping".to_vec()),
     ];
     for request in operations.map(request) {
@@ -99,6 +100,7 @@ fn every_reply_has_one_encoding() {
         .chain([Outcome::Messages(vec![vec![1, 2], vec![]])])
         .chain(infos.map(Outcome::Info))
         .chain([false, true].map(Outcome::KeysLast))
+        .chain([None, Some([5; 16])].map(Outcome::BootId))
         .chain(errors.map(Outcome::Failed))
         .chain(refusals().map(Outcome::Refused));
     for reply in outcomes.map(reply) {

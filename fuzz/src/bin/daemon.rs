@@ -103,6 +103,7 @@ fn seeds() -> Vec<Vec<u8>> {
         Operation::TakeOver,
         Operation::Ping,
         Operation::KeysLast,
+        Operation::BootId,
         Operation::Look(Token([1; 32]), text()),
     ];
     let over = Refusal::Over {
@@ -113,6 +114,7 @@ fn seeds() -> Vec<Vec<u8>> {
         Outcome::Done,
         Outcome::Info(HostInfo::new(Platform::Kvm, vec![text()]).with_decommission_proof(true)),
         Outcome::KeysLast(true),
+        Outcome::BootId(Some([1; 16])),
         Outcome::Message(text()),
         Outcome::Messages(vec![text(), text()]),
         Outcome::Failed(HostError::Faulted("caf\u{e9}".repeat(128))),

@@ -147,6 +147,8 @@ impl Session {
             Operation::Info => self.host.info().map_or_else(Outcome::Failed, Outcome::Info),
             Operation::KeysLast => (self.host.info().map(|info| info.has_lasting_keys))
                 .map_or_else(Outcome::Failed, Outcome::KeysLast),
+            Operation::BootId => (self.host.info().map(|info| info.boot_id))
+                .map_or_else(Outcome::Failed, Outcome::BootId),
             Operation::Look(token, message) => lasting(&token)
                 .map_or(Ok(Vec::new()), |session| session.look(&message))
                 .map_or_else(Outcome::Failed, Outcome::Messages),

@@ -60,7 +60,8 @@ impl Host for FakeHost {
             vec![vec![1; 1500], vec![2; 1600], vec![3; 1700]],
         )
         .with_decommission_proof(true)
-        .with_lasting_keys(true))
+        .with_lasting_keys(true)
+        .with_boot_id(Some([7; 16])))
     }
 
     fn launch(&self, spec: &LaunchSpec) -> Result<Box<dyn Guest>, HostError> {

@@ -13,8 +13,8 @@ use crate::{
     peers::{Bare, Listener, read_message},
 };
 
-/// A daemon that knows only the operation `0`, info, and calls any other malformed.
-fn released_daemon() -> Listener {
+/// A daemon that knows the operation `0`, info, and perhaps `10`. It calls any other malformed.
+fn older_daemon(tells_if_keys_last: bool) -> Listener {
     Listener::new(move |mut stream| {
         read_message(&mut stream)?;
         stream.write_all(&frame(&Welcome::Accepted.encode()))?;
@@ -22,6 +22,7 @@ fn released_daemon() -> Listener {
             let request = read_message(&mut stream)?;
             let outcome: &[u8] = match request[8..] {
                 [0] => &[1, 1, 1, 0, 0, 0, 0],
+                [10] if tells_if_keys_last => &[7, 1],
                 _ => &[4, 0],
             };
             let hash = <sha2::Sha256 as sha2::Digest>::digest(&request);
@@ -40,8 +41,15 @@ fn a_released_client_gets_an_info_that_it_can_read() {
 }
 
 #[test]
+fn a_daemon_that_does_not_know_of_boot_ids_is_still_used() {
+    let daemon = older_daemon(true);
+    let client = RemoteHost::connect(&daemon.address).unwrap();
+    assert_eq!(client.info().unwrap().boot_id, None);
+}
+
+#[test]
 fn a_released_daemon_is_refused_with_the_mend() {
-    let daemon = released_daemon();
+    let daemon = older_daemon(false);
     let client = RemoteHost::connect(&daemon.address).unwrap();
     for refusal in [client.info().err(), client.look([1; 32], b"who").err()] {
         let refusal = refusal.unwrap().to_string();

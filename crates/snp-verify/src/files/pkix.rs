@@ -1,10 +1,9 @@
 //! Finds the certificates or the revocation lists in a file.
 
+use kvsev_pem::{has_a_block, text};
 use x509_cert::der::{Reader, SliceReader};
 
 use super::text::unspell_below_notes;
-use kvsev_pem::{has_a_block, text};
-
 use super::{is_padding, table, wrong_kind};
 use crate::pki::Certificate;
 use crate::{Crl, InputError};

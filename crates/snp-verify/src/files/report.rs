@@ -2,13 +2,13 @@
 
 use std::mem::offset_of;
 
+use kvsev_pem::text;
 use snp_abi::report::Report;
 use zerocopy::FromBytes;
 
 use super::text::unspell_below_notes;
 use super::{is_padding, wrong_kind};
 use crate::InputError;
-use kvsev_pem::text;
 
 const EXPECTED: &str = "an SEV-SNP attestation report";
 

@@ -243,8 +243,11 @@ fn unsuitable() -> HostError {
 impl Host for Client {
     fn info(&self) -> Result<HostInfo, HostError> {
         let ask = |operation| self.order(Duty::Launch, operation);
-        match (ask(Operation::Info)?.1, ask(Operation::KeysLast)?.1) {
-            (Outcome::Info(info), Outcome::KeysLast(last)) => Ok(info.with_lasting_keys(last)),
+        let (info, last) = (ask(Operation::Info)?.1, ask(Operation::KeysLast)?.1);
+        match (info, last, ask(Operation::BootId)?.1) {
+            (Outcome::Info(info), Outcome::KeysLast(last), Outcome::BootId(id)) => {
+                Ok(info.with_lasting_keys(last).with_boot_id(id))
+            }
             _ => Err(unsuitable()),
         }
     }

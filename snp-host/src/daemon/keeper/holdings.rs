@@ -88,6 +88,7 @@ impl Holdings {
         match (duty, operation) {
             (_, Operation::Info) => self.host.info().map(Outcome::Info),
             (_, Operation::KeysLast) => Ok(Outcome::KeysLast(self.host.info()?.has_lasting_keys)),
+            (_, Operation::BootId) => Ok(Outcome::BootId(self.host.info()?.boot_id)),
             (Duty::Launch, Operation::Launch(spec)) => {
                 self.add_guest(id, client, self.declaration(&spec)?, || {
                     self.host.launch(&spec)

@@ -86,12 +86,12 @@ fn nothing_is_read_or_built_on_a_store_that_is_rolled_back_head_and_all() {
         let store = simulated();
         store.insert("balance", "100").unwrap();
         let old = regions(&store);
-        let old_epoch = store.danger_tamper(|_, epoch| epoch.unwrap().clone());
+        let old_epoch = store.danger_tamper(|_, epoch| epoch.clone());
         store.load([("balance", "000"), ("debt", "1")]).unwrap();
 
         replay(&store, &old, |_| true);
         if with_head {
-            store.danger_tamper(|_, epoch| *epoch.unwrap() = old_epoch);
+            store.danger_tamper(|_, epoch| *epoch = old_epoch);
             damaged_key(store.head());
         }
         damaged_key(store.get("balance"));

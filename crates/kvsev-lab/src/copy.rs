@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use auth_protocol::owner::Epoch;
 use kvsev::Store;
+use kvsev_core::read::Believed;
 use kvsev_merkle::{Map, RegionKind};
 
 use crate::victim::Depth;
 
-/// A recording of a store's pairs, tree and indexes, and of its own record of its head and epoch
-/// key.
+/// A recording of a store's pairs, tree and indexes, and of its own record of its head, its epoch
+/// key and its lease.
 ///
 /// ```
 /// let store = kvsev::Store::simulated()?;
@@ -25,32 +25,30 @@ use crate::victim::Depth;
 #[derive(Clone)]
 pub struct MemoryCopy {
     pub(crate) map: MapCopy,
-    pub(crate) epoch: Option<Epoch>,
+    pub(crate) believed: Believed,
 }
 
 impl MemoryCopy {
     /// Copies the memory, between two operations.
     pub fn take(store: &Store) -> Self {
-        store.danger_tamper(|map, epoch| Self {
+        store.danger_tamper(|map, believed| Self {
             map: MapCopy::take(map),
-            epoch: epoch.cloned(),
+            believed: believed.clone(),
         })
     }
 
     /// Writes the copy back over the bytes that it came from. The Auth VM is left alone.
     pub fn put_back(&self, store: &Store) {
-        store.danger_tamper(|map, epoch| {
+        store.danger_tamper(|map, believed| {
             self.map.replay(map, Depth::Tree);
-            if let (Some(epoch), Some(old)) = (epoch, &self.epoch) {
-                epoch.clone_from(old);
-            }
+            believed.clone_from(&self.believed);
         });
     }
 
     /// How many bytes were copied.
     pub fn size(&self) -> usize {
         let map: usize = self.map.0.iter().map(|region| region.bytes.len()).sum();
-        map + self.epoch.as_ref().map_or(0, size_of_val)
+        map + size_of_val(&self.believed)
     }
 }
 

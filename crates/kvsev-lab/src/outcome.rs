@@ -12,8 +12,6 @@ pub enum Outcome {
     SeldomFits,
     /// The victim returned an error, and no wrong answer.
     Caught,
-    /// The victim gave an old value, but only until its witness's interval had passed.
-    CaughtInTime,
     /// The victim gave a wrong answer, or gave away what it guards.
     Fooled,
 }
@@ -24,7 +22,6 @@ impl fmt::Display for Outcome {
             Self::NoEffect => "no effect",
             Self::SeldomFits => "seldom fits",
             Self::Caught => "caught",
-            Self::CaughtInTime => "caught*",
             Self::Fooled => "fooled",
         })
     }

@@ -125,21 +125,6 @@ impl Scene<'_> {
 
     /// Reads [`KEY`], whose last acknowledged value is [`NEW`].
     pub(crate) fn verdict(&mut self) -> Result<Finding, Stop> {
-        let at_once = self.read()?;
-        if !matches!(self.stage.design, Design::Witnessed) {
-            return Ok(at_once);
-        }
-        self.victim.skip_interval();
-        match self.read() {
-            Err(Objection(error)) if at_once.outcome == Outcome::Fooled => {
-                Ok(Outcome::CaughtInTime.because(format!("{}, and then: {error}", at_once.seen)))
-            }
-            Ok(later) if later.outcome < at_once.outcome => Ok(at_once),
-            later => Ok(later?),
-        }
-    }
-
-    fn read(&mut self) -> Result<Finding, Objection> {
         let value = self.victim.read(KEY)?;
         Ok(match value.as_deref() {
             Some(value) if value == NEW.as_bytes() => {

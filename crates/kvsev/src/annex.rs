@@ -2,10 +2,11 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use crate::disk::FileError;
-use crate::error::Error;
+use parking_lot::Mutex;
+
+use crate::error::{Error, FileError};
 use crate::head::Head;
 
 /// Ends the record of an annex that the store has let go. The rest is the start of its id.
@@ -50,6 +51,16 @@ pub trait NewAnnex {
 
     /// Makes it last.
     fn finish(&mut self) -> io::Result<()>;
+}
+
+/// A running store's annex, while that lives.
+#[derive(Default)]
+pub(crate) struct Attachment(pub(crate) Mutex<Option<Weak<dyn Annex>>>);
+
+impl Attachment {
+    pub(crate) fn get(&self) -> Option<Arc<dyn Annex>> {
+        self.0.lock().as_ref()?.upgrade()
+    }
 }
 
 pub(crate) fn failure(error: io::Error) -> Error {

@@ -36,34 +36,51 @@
 
 #![forbid(unsafe_code)]
 
-mod alarm;
-mod anchor;
-mod annex;
-mod batch;
-mod builder;
-mod disk;
-mod durable;
-mod entropy;
-mod error;
+// Each group is a layer, and uses only those before it. CI checks that.
 mod head;
+
+mod error;
+
+mod bell;
+mod clock;
+mod entropy;
+mod pending;
+
+mod alarm;
+mod annex;
+mod lineage;
 mod owner_key;
-mod protection;
-mod read;
-mod receipt;
 mod scatter;
-mod scrub;
-mod state;
+#[cfg(feature = "serde")]
+mod schema;
 mod stats;
+mod witness;
+
+mod anchor;
+mod batch;
+mod scrub;
+
+mod disk;
+mod protection;
+mod version;
+
+mod durable;
+mod read;
+
+mod write;
+
+mod upkeep;
+
 mod store;
+
+mod builder;
 #[cfg(feature = "danger-tamper")]
 mod tamper;
 #[cfg(feature = "serde")]
 pub mod typed;
-mod witness;
-mod worker;
-mod write;
 
 pub use auth_protocol::{Refusal, owner::BadReply};
+pub use kvsev_core::{Damage, open::Authority, write::MAX_BATCH_LEN};
 pub use kvsev_merkle::{MAX_KEY_LEN, MAX_VALUE_LEN, Proof, ProofError, RangeProof, Root};
 pub use kvsev_receipt::{Receipt, SignedHead};
 #[cfg(feature = "tls")]
@@ -74,29 +91,29 @@ pub use snp_mailbox::{Host, HostError, Platform};
 pub use snp_verify::{Crl, Policy, VcekSource};
 
 pub use crate::anchor::auth_vm_measurement;
-pub use crate::batch::{Batch, MAX_BATCH_LEN};
-pub use crate::builder::{Acknowledge, Builder};
+pub use crate::batch::Batch;
+pub use crate::builder::Builder;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub use crate::disk::fuzzing;
 #[cfg(feature = "danger-tamper")]
 #[doc(hidden)]
 pub use crate::disk::{Disk, DiskFile};
-pub use crate::disk::{FileError, FileProblem};
-pub use crate::durable::{Authority, Inspection, OpenError, Opened};
+pub use crate::durable::Inspection;
 #[doc(hidden)]
 pub use crate::entropy::fresh as fresh_bytes;
 pub use crate::error::{
-    AuthVmLost, BadInput, Cause, Damage, Error, IndeterminateWrite, Outcome, StartError,
+    AuthVmLost, BadInput, Cause, Error, FileError, FileProblem, IndeterminateWrite, OpenError,
+    Opened, Outcome, StartError, Superseded, WitnessError,
 };
 pub use crate::head::{Head, ParseHeadError};
 pub use crate::owner_key::{OwnerKey, ParseOwnerKeyError};
+pub use crate::pending::Pending;
 pub use crate::protection::Protection;
-pub use crate::read::{KeyRange, Range};
 pub use crate::scrub::Scrub;
 pub use crate::stats::Stats;
-pub use crate::store::{Mismatch, Pending, Repair, Store};
-pub use crate::witness::{Superseded, Testimony, Witness, WitnessError, WitnessRecord};
+pub use crate::store::{Acknowledge, KeyRange, Mismatch, Range, Repair, Store};
+pub use crate::witness::{Testimony, Witness, WitnessRecord};
 pub use crate::write::Transaction;
 #[doc(hidden)]
 pub use crate::{

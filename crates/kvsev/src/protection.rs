@@ -1,9 +1,12 @@
 //! What a store's Auth VM is worth.
 
 use std::fmt;
+use std::time::Duration;
 
-use snp_attach::Attached;
+use kvsev_core::lease::Leases;
 use snp_mailbox::Platform;
+
+use crate::anchor::Founder;
 
 /// Where a store's root is kept, and so which attacks it notices.
 ///
@@ -11,19 +14,24 @@ use snp_mailbox::Platform;
 /// `Display` says what it notices beyond that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Protection {
-    pub(crate) platform: Platform,
-    pub(crate) separate_host: bool,
-    pub(crate) cpu_challenges: bool,
-    pub(crate) why_no_kvm: Option<String>,
-    pub(crate) why_no_snp: Option<String>,
+    platform: Platform,
+    separate_host: bool,
+    cpu_challenges: bool,
+    has_leases: bool,
+    witness_interval: Option<Duration>,
+    why_no_kvm: Option<String>,
+    why_no_snp: Option<String>,
 }
 
 impl Protection {
-    pub(crate) fn new(platform: Platform, attached: &Attached) -> Self {
+    pub(crate) fn new(platform: Platform, founder: &Founder) -> Self {
+        let attached = &founder.attached;
         Self {
             platform,
             separate_host: attached.daemon().is_some(),
             cpu_challenges: crate::entropy::from_cpu(),
+            has_leases: founder.leases != Leases::Off,
+            witness_interval: founder.witness.as_ref().and_then(|watch| watch.interval()),
             why_no_kvm: attached.why_no_kvm().map(Into::into),
             why_no_snp: attached.why_no_snp().map(Into::into),
         }
@@ -44,6 +52,15 @@ impl Protection {
     /// system's, and a replay of the kernel's memory could repeat them.
     pub fn has_cpu_challenges(&self) -> bool {
         self.cpu_challenges
+    }
+
+    /// Whether one confirmation serves further reads for a few milliseconds, which writers wait out.
+    /// If not, each read has its own challenge. Either way no read is stale.
+    ///
+    /// Leases are on beside an embedded host or a daemon on this machine, and under a counter that no
+    /// host can set. Beside a witness, only the last counts.
+    pub fn has_leases(&self) -> bool {
+        self.has_leases
     }
 
     /// Why [`Store::new`](crate::Store::new) could not use KVM, and what would let it.
@@ -76,6 +93,16 @@ impl fmt::Display for Protection {
              Damage to the store's data is caught, {replay}.",
             self.platform
         )?;
+        f.write_str(match self.has_leases {
+            true => " Reads run under leases.",
+            false => " Each read has its own challenge.",
+        })?;
+        if let Some(interval) = self.witness_interval {
+            write!(
+                f,
+                " DANGER: the witness has an interval, so reads can be {interval:?} stale."
+            )?;
+        }
         if !self.cpu_challenges {
             f.write_str(
                 " Challenges come from the operating system, as the CPU has no generator.",

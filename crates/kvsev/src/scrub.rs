@@ -3,8 +3,7 @@
 use std::fmt;
 
 use crate::annex::{self, Annex};
-use crate::disk::FileError;
-use crate::error::Error;
+use crate::error::{Error, FileError};
 
 /// A scrub lists keys up to about this many bytes.
 const LISTED_BYTES: usize = 64 << 20;

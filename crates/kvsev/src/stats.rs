@@ -1,9 +1,6 @@
 //! Counts for monitoring. Nothing authenticates them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-
-use crate::state::Shared;
+use std::sync::atomic::AtomicU64;
 
 /// What a store has done since it started. These counts are not authenticated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,7 +10,7 @@ pub struct Stats {
     pub renewals: u64,
     /// Inserts and removals that were sealed. Divided by `renewals`, it shows how well they group.
     pub writes: u64,
-    /// Questions put to an Auth VM. Reads that wait together share one.
+    /// Questions put to an Auth VM. Reads that wait together share one, and so do those under its lease.
     pub confirmations: u64,
     /// Calls that met garbled or rolled-back memory.
     pub integrity_failures: u64,
@@ -29,29 +26,8 @@ pub struct Stats {
     pub witness_fullness_ppm: Option<u32>,
 }
 
-pub(crate) type PoolGauge = Box<dyn Fn() -> Option<u64> + Send + Sync>;
-
 #[derive(Default)]
-pub(crate) struct Counters {
+pub(crate) struct Commits {
     pub(crate) renewals: AtomicU64,
     pub(crate) writes: AtomicU64,
-    pub(crate) confirmations: Arc<AtomicU64>,
-    pub(crate) pool_depth: OnceLock<PoolGauge>,
-}
-
-impl Stats {
-    pub(crate) fn of(shared: &Shared) -> Self {
-        let memory_bytes = shared.version.read().map.memory_usage();
-        Self {
-            renewals: shared.counters.renewals.load(Relaxed),
-            writes: shared.counters.writes.load(Relaxed),
-            confirmations: shared.counters.confirmations.load(Relaxed),
-            integrity_failures: shared.alarm.integrity_failures(),
-            queued_bytes: shared.queue.queued_bytes(),
-            memory_bytes,
-            pool_depth: shared.counters.pool_depth.get().and_then(|read| read()),
-            witness_answers: shared.witness.as_ref().map(|w| w.outage().is_none()),
-            witness_fullness_ppm: shared.witness.as_ref().and_then(|w| w.fullness_ppm()),
-        }
-    }
 }

@@ -253,11 +253,17 @@ fn a_crash_at_each_message_of_an_opening_recovers_by_itself() {
     }
 }
 
+/// A strict store would find a failed link before it logs anything.
+fn unchecked_before_its_swaps(site: &Site) -> kvsev::Store {
+    let hour = std::time::Duration::from_secs(3600);
+    (site.under(Witness, None).witness_interval(hour).create()).unwrap()
+}
+
 #[test]
 fn the_witness_alone_decides_a_write_that_it_did_not_answer() {
     for (link, expected) in [(Link::LosesRequests, "old"), (Link::LosesReplies, "new")] {
         let site = Site::new();
-        let store = site.under(Witness, None).create().unwrap();
+        let store = unchecked_before_its_swaps(&site);
         store.insert("key", "old").unwrap();
         *site.witness.link.lock() = link;
         let error = store.insert("key", "new").unwrap_err();
@@ -275,7 +281,7 @@ fn the_witness_alone_decides_a_write_that_it_did_not_answer() {
 #[test]
 fn a_dead_process_whose_swap_arrives_during_the_next_opening_raises_no_alarm() {
     let site = Site::new();
-    let store = site.under(Witness, None).create().unwrap();
+    let store = unchecked_before_its_swaps(&site);
     let before = *site.witness.record.lock();
     *site.witness.link.lock() = Link::LosesReplies;
     store.insert("key", "late").unwrap_err();

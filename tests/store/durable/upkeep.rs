@@ -284,12 +284,12 @@ fn a_job_that_fails_alone_is_left_out_of_its_rounds_record() {
 fn a_store_whose_head_is_rolled_back_writes_nothing_to_its_log() {
     let site = Site::new();
     let store = site.builder().create().unwrap();
-    let old = store.danger_tamper(|_, epoch| epoch.unwrap().clone());
+    let old = store.danger_tamper(|_, epoch| epoch.clone());
     store.insert("key", "value").unwrap();
     store.remove("key").unwrap();
     store.clear().unwrap();
     let before = site.contents();
-    store.danger_tamper(|_, epoch| *epoch.unwrap() = old);
+    store.danger_tamper(|_, epoch| *epoch = old);
     damaged_key(store.insert("key", "on the old head"));
     assert!(site.contents() == before);
 }

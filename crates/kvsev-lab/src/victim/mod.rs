@@ -8,7 +8,6 @@ mod weak;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kvsev::Builder;
 use kvsev_merkle::Map;
@@ -104,9 +103,6 @@ pub(crate) trait Victim {
     fn record(&mut self);
 
     fn replay(&mut self, depth: Depth);
-
-    /// Lets the interval of its witness pass, if it has one.
-    fn skip_interval(&mut self) {}
 }
 
 impl Design {
@@ -129,13 +125,7 @@ impl Design {
                 Box::new(WeakStore::new(line::Line::start(host, flaw)?, Some(flaw)))
             }
             Self::HostsWord | Self::ProofIfOffered => Box::new(real(attesting)?),
-            Self::Witnessed => {
-                // No interval ends by itself, so a script decides which reads come before a check.
-                let witnessed = attesting.witness(Arc::new(Register::default()));
-                Box::new(real(
-                    witnessed.witness_interval(Duration::from_secs(86_400)),
-                )?)
-            }
+            Self::Witnessed => Box::new(real(attesting.witness(Arc::new(Register::default())))?),
             Self::Unattested => Box::new(real(store_on(host).require_decommission_proof())?),
             Self::SpsProof => Box::new(real(attesting.require_decommission_proof())?),
         })

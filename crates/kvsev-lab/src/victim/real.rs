@@ -86,10 +86,6 @@ impl Victim for RealStore {
         self.store.danger_tamper(|map, _| attack(map));
     }
 
-    fn skip_interval(&mut self) {
-        self.store.danger_skip_witness_interval();
-    }
-
     fn record(&mut self) {
         let vm = self.host.machine().current;
         self.recording = Some((MemoryCopy::take(&self.store), vm));
@@ -101,9 +97,12 @@ impl Victim for RealStore {
         };
         self.store
             .danger_tamper(|map, _| copy.map.replay(map, depth));
-        if let (Depth::Everything, Some(epoch)) = (depth, &copy.epoch) {
+        if depth == Depth::Everything {
             let handle = Box::new(self.host.handle(*vm));
-            let replay = || self.store.danger_replay_anchor(epoch.clone(), handle);
+            let replay = || {
+                self.store
+                    .danger_replay_anchor(copy.believed.clone(), handle)
+            };
             self.host.overwriting_a_handle(replay);
         }
     }

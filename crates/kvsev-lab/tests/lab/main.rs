@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use kvsev::{Error, Store};
-use kvsev_lab::Outcome::{self, Caught, CaughtInTime, Fooled, NoEffect, SeldomFits};
+use kvsev_lab::Outcome::{self, Caught, Fooled, NoEffect, SeldomFits};
 use kvsev_lab::{Defence, Finding, MemoryCopy, Row};
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| kvsev_lab::what_stops_whom().unwrap());
@@ -14,7 +14,7 @@ const OLD_VALUE: (Outcome, &str) = (Fooled, "it read the old value");
 const WRONG_DATA: (Outcome, &str) = (Caught, "does not hash to the current root");
 const UNCONFIRMED: (Outcome, &str) = (Caught, "the Auth VM does not confirm");
 const STILL_ALIVE: (Outcome, &str) = (Caught, "predecessor still exists");
-const SUPERSEDED: (Outcome, &str) = (CaughtInTime, "but its witness holds epoch");
+const SUPERSEDED: (Outcome, &str) = (Caught, "but its witness holds epoch");
 const CHANGED: (Outcome, &str) = (Caught, "changed while it waited");
 
 #[track_caller]
@@ -153,7 +153,7 @@ fn a_memory_copy_restores_the_very_bytes() {
 
     old.put_back(&store);
     let believed = store.danger_tamper(|map, epoch| {
-        let root = kvsev::Root::from_bytes(epoch.unwrap().head().root);
+        let root = kvsev::Root::from_bytes(epoch.head().root);
         map.get(b"balance").unwrap().confirm(&root).unwrap()
     });
     assert_eq!(believed.unwrap(), b"100");

@@ -22,7 +22,6 @@ pub(crate) fn is_fatal(cause: &Cause) -> bool {
 /// Makes a request that is safe to repeat.
 pub(crate) fn repeat<T>(mut request: impl FnMut() -> Result<T, Cause>) -> Result<T, Cause> {
     let mut outcome = request();
-    // The clock is read only after a failure, since every read passes through here.
     let mut first_failure = None;
     for _ in 1..TRIES {
         match &outcome {

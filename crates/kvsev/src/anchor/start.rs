@@ -6,6 +6,9 @@ use auth_protocol::Refusal;
 use auth_protocol::owner::{
     BadReply, Confirmation, EndOfPredecessor, Epoch, FirstEpoch, NewLine, OwnerKey,
 };
+use kvsev_core::commit::Swap;
+use kvsev_core::lease::Leases;
+use kvsev_core::read::{Arrival, Believed, Rules, Witnessing};
 use kvsev_merkle::Map;
 use snp_abi::report::Report;
 use snp_attach::Attached;
@@ -16,11 +19,12 @@ use super::successors::{Attestation, Successors};
 use super::terms::LineTerms;
 use super::ties::Ties;
 use super::trust::verify;
+use crate::clock::Clock;
 use crate::entropy;
 use crate::error::{Cause, Error, StartError};
 use crate::head::Head;
-use crate::receipt::Lineage;
-use crate::witness::{Move, Watch};
+use crate::lineage::Lineage;
+use crate::witness::Watch;
 
 /// What it takes to start a line.
 pub(crate) struct Founder {
@@ -30,6 +34,10 @@ pub(crate) struct Founder {
     /// Whether to attest successors under a software Secure Processor too.
     pub(crate) attest_successors: bool,
     pub(crate) witness: Option<Arc<Watch>>,
+    pub(crate) clock: Clock,
+    /// The best leases that the clock is good for, and those that new lines get.
+    pub(crate) clock_worth: Leases,
+    pub(crate) leases: Leases,
 }
 
 /// A line whose first report has been verified, and the keys for one of its heads.
@@ -49,6 +57,8 @@ pub(crate) struct Line {
     pub(crate) platform: Platform,
     pub(crate) lineage: Lineage,
     pub(crate) terms: LineTerms,
+    /// Those that an earlier holder may have out.
+    pub(crate) earlier_leases: Leases,
 }
 
 /// A VM that is trusted to be a line's first, and has no head yet.
@@ -66,11 +76,35 @@ impl Founder {
         let head = self.head_after(None)?;
         let line = self.start(head, Ties::default(), |_| Ok(()))?;
         if let Some(witness) = &self.witness {
-            let (mut turn, mut step) = (witness.turn(), Move::new(None, head)?);
-            turn.commit(&mut step)?;
-            turn.arrived(&step);
+            let mut turn = witness.turn();
+            turn.commit(&mut Swap::new(
+                None,
+                head.0,
+                self.leases.stamp(entropy::fresh()?),
+            ))?;
+            turn.arrived(head);
         }
         Ok(line)
+    }
+
+    /// A line's head, once no lease of the `earlier` line or holder can run.
+    pub(crate) fn show(
+        &self,
+        epoch: Epoch,
+        terms: &LineTerms,
+        earlier: Leases,
+    ) -> Result<Believed, Error> {
+        let witnessing = match &self.witness {
+            None => Witnessing::None,
+            Some(watch) if watch.is_strict() => Witnessing::Strict,
+            Some(_) => Witnessing::Writes,
+        };
+        let rules = Rules {
+            leases: terms.leases().min(self.leases),
+            witnessing,
+        };
+        let arrival = Arrival::first(epoch, rules, entropy::fresh()?, earlier, self.clock.now());
+        self.clock.show(arrival).map_err(Error::Unavailable)
     }
 
     /// The first head of the line after `last`, or of a new, empty store.
@@ -85,7 +119,7 @@ impl Founder {
     }
 
     pub(super) fn launch_first(&self) -> Result<Launched, Error> {
-        let fresh = entropy::fresh()?;
+        let fresh = self.leases.stamp(entropy::fresh()?);
         let line = self.owner.new_line(fresh);
         let spec = self.spec(line.origin().host_data(), &line.first_parameters());
         let host = starting(repeat(|| Ok(self.attached.host().info()?)))?;
@@ -189,6 +223,7 @@ impl Founder {
             platform: charter.platform,
             lineage: charter.lineage,
             terms: charter.terms,
+            earlier_leases: Leases::Off,
         })
     }
 

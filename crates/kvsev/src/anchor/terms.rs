@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 
+use kvsev_core::lease::Leases;
 use sha2::{Digest, Sha256};
 use snp_abi::report::Report;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -77,7 +78,7 @@ impl LineTerms {
     }
 
     pub(crate) fn check(&self) -> Result<(), Damage> {
-        (self.is_intact().then_some(())).ok_or(Damage::new(Finding::Data, None))
+        (self.is_intact().then_some(())).ok_or(Finding::Data.into())
     }
 
     fn expected_digest(&self) -> [u8; 32] {
@@ -86,6 +87,10 @@ impl LineTerms {
 
     pub(crate) fn is_intact(&self) -> bool {
         self.digest == self.expected_digest()
+    }
+
+    pub(crate) fn leases(&self) -> Leases {
+        Leases::stamped_on(&self.fresh)
     }
 
     pub(super) fn proves_end(&self) -> bool {

@@ -12,7 +12,7 @@ pub(crate) struct Ties {
     /// The name of the line's witness, or if it has none, of its daemon.
     anchor: [u8; 32],
     annex: [u8; 32],
-    /// For how many milliseconds the witness's word lets this line's holder read.
+    /// For how many milliseconds the witness's word lets this line's holder read. A strict one has 1.
     interval: U64,
     /// The same for earlier holders, which this line's opening had to wait out.
     inherited: U64,

@@ -9,7 +9,7 @@ use snp_attach::{Attached, Error};
 use snp_mailbox::{HostError, HostInfo, Platform};
 
 use crate::error::StartError;
-use crate::receipt::Lineage;
+use crate::lineage::Lineage;
 
 static MEASUREMENT: LazyLock<[u8; 48]> = LazyLock::new(|| {
     snp_mailbox::measure(auth_vm_kernel::IMAGE).expect("the image that is built in is valid")

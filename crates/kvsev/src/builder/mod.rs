@@ -1,5 +1,6 @@
 //! Chooses a store's host, what it trusts and when it acknowledges.
 
+mod files;
 mod start;
 
 use std::fmt;
@@ -10,26 +11,12 @@ use snp_attach::Choice;
 use snp_mailbox::{Host, Platform};
 use snp_verify::{Crl, Policy, VcekSource};
 
-use crate::alarm::Callback;
+use crate::clock::Clock;
 use crate::durable;
 use crate::error::Error;
 use crate::owner_key::OwnerKey;
+use crate::store::{Acknowledge, Conduct};
 use crate::witness::Witness;
-
-/// When a write returns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Acknowledge {
-    /// Once a new Auth VM holds a root that covers it.
-    #[default]
-    Sealed,
-    /// At once. **Writes since the last seal can be rolled back or lost.**
-    ///
-    /// [`Store::flush`](crate::Store::flush) waits for the seal. A read of a key with a queued write waits for it too, so
-    /// reads still see earlier writes. Transactions, compare-and-swap, `load` and `clear` always
-    /// wait for their seal.
-    Queued,
-}
 
 /// The settings of a [`Store`](crate::Store).
 ///
@@ -48,19 +35,14 @@ pub enum Acknowledge {
 pub struct Builder {
     attach: snp_attach::Settings,
     attest_successors: bool,
-    pub(crate) owner: Option<OwnerKey>,
-    pub(crate) durable: durable::Settings,
+    owner: Option<OwnerKey>,
+    durable: durable::Settings,
     conduct: Conduct,
     witness: Option<Arc<dyn Witness>>,
     witness_interval: Option<Duration>,
-}
-
-/// How a store behaves once it runs.
-#[derive(Clone, Default)]
-pub(crate) struct Conduct {
-    pub(crate) acknowledge: Acknowledge,
-    pub(crate) alarm: Option<Callback>,
-    pub(crate) gives_receipts_of_absence: bool,
+    clock: Clock,
+    trusts_clock: bool,
+    forgoes_leases: bool,
 }
 
 impl Builder {
@@ -187,25 +169,52 @@ impl Builder {
         self
     }
 
-    /// Commits each head at `witness` before it is sealed, and reads only while that confirms it.
+    /// Commits each head at `witness` before it is sealed, and has each read wait for its word.
     ///
     /// Of two copies of the store, only one can then go on, and a lost Auth VM is replaced without a
-    /// call to [`Store::recover`](crate::Store::recover). While the witness is away, writes fail at once and reads after
-    /// the [interval](Self::witness_interval). A new store needs a witness that holds no head.
+    /// call to [`Store::recover`](crate::Store::recover). Reads that wait together share one check. While the witness is
+    /// away, reads and writes fail.
     ///
-    /// A durable store that has had a witness needs the same one at each later opening, which then
-    /// waits until no earlier holder can still answer: for that holder's interval.
+    /// A new store needs a witness that holds no head, and a durable one needs the same witness at
+    /// each later opening.
     pub fn witness(mut self, witness: Arc<dyn Witness>) -> Self {
         self.witness = Some(witness);
         self
     }
 
-    /// Sets for how long the witness's last word lets the store read: 3 seconds by default, and at
-    /// least 10 milliseconds. An idle store asks again after a third of it.
+    /// Lets reads go on for this long after the witness's last word, and at least 10 milliseconds.
+    /// The store asks again after a third of it, and a later opening waits for all of it.
     ///
-    /// It bounds how long a copy that was left behind can give old values.
+    /// **This gives up the promise: a copy that was rolled back or left behind gives old values for
+    /// that long, and for longer if its host stops its clock.**
     pub fn witness_interval(mut self, interval: Duration) -> Self {
         self.witness_interval = Some(interval);
+        self
+    }
+
+    /// Gives each read its own challenge, although the store could have [leases](crate::Protection::has_leases).
+    ///
+    /// Reads are then much slower, and writers have no lease to wait out.
+    pub fn without_leases(mut self) -> Self {
+        self.forgoes_leases = true;
+        self
+    }
+
+    /// Turns [leases](crate::Protection::has_leases) on beside any host, and beside a witness. A write may
+    /// then wait about 45 milliseconds for one, and an opening eight times as long.
+    ///
+    /// You vouch that this CPU's counter never stops, goes back or changes its rate, which is between
+    /// 1 and 8 GHz. **If it does, as when a VM is paused or its host is hostile, reads can be stale.**
+    pub fn danger_trust_clock(mut self) -> Self {
+        self.trusts_clock = true;
+        self
+    }
+
+    /// Puts a counter that a test controls in the place of the CPU's.
+    #[cfg(feature = "danger-tamper")]
+    #[doc(hidden)]
+    pub fn danger_counter(mut self, counter: crate::clock::Counter) -> Self {
+        self.clock.stand_in = Some(counter);
         self
     }
 

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use snp_attach::{Choice, Program};
+use kvsev_core::lease::Leases;
+use snp_attach::{Attached, Choice, Program};
 
 use super::Builder;
 use crate::anchor::{Daemon, Founder, Guests, Kept};
-use crate::durable::{Contents, Inspection, Intent, Loaded, OpenError};
-use crate::error::{BadInput, Error, StartError};
+use crate::clock::Clock;
+use crate::durable::{Contents, Inspection, Intent, Loaded};
+use crate::error::{BadInput, Error, OpenError, StartError};
 use crate::owner_key::OwnerKey;
-use crate::protection::Protection;
 use crate::store::Store;
-use crate::witness::{DEFAULT_INTERVAL, Watch};
+use crate::witness::Watch;
 
 /// Why a start failed.
 enum Failure<E> {
@@ -22,6 +23,28 @@ enum Failure<E> {
 impl<E, F: Into<Error>> From<F> for Failure<E> {
     fn from(error: F) -> Self {
         Self::Store(error.into())
+    }
+}
+
+impl Store {
+    /// An empty store on the best platform that this process has. [`protection`](Self::protection)
+    /// says which that is.
+    ///
+    /// Inside an SEV-SNP guest, which cannot launch VMs, this fails and asks for a host.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// An empty store for tests, whose Auth VM runs as a library. It needs no KVM and no
+    /// descriptor, and behaves as any other store does.
+    #[cfg(feature = "embedded-host")]
+    pub fn simulated() -> Result<Self, Error> {
+        Self::builder().simulated().build()
+    }
+
+    /// Starts from the settings of [`Store::new`].
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
 
@@ -91,7 +114,7 @@ impl Builder {
         let started = match self.start(intent, &check) {
             // A dead process's last swap can arrive after the witness was read. If it was that, the
             // files hold its head; if not, they are now refused for what they are.
-            Err(Failure::Store(Error::Superseded(_))) if self.durable.has_directory() => {
+            Err(Failure::Store(Error::Superseded(_))) if self.durable.directory.is_some() => {
                 self.start(intent, &check)
             }
             started => started,
@@ -132,16 +155,31 @@ impl Builder {
         };
         // No later line may run on a weaker platform.
         founder.attached.require(line.platform);
-        let protection = Protection::new(line.platform, &founder.attached);
-        let gauge = Box::new(founder.attached.pool_gauge());
-        let store = Store::start(founder, line, restored, protection, self.conduct.clone())?;
-        store.shared().counters.pool_depth.get_or_init(|| gauge);
-        Ok(store)
+        Ok(Store::start(founder, line, restored, self.conduct.clone())?)
     }
 
     fn watch(&self) -> Option<Arc<Watch>> {
-        let interval = self.witness_interval.unwrap_or(DEFAULT_INTERVAL);
+        let interval = self.witness_interval;
         (self.witness.clone()).map(|witness| Arc::new(Watch::new(witness, interval)))
+    }
+
+    /// The best leases that the clock is good for, and those that the store takes.
+    fn leases(&self, attached: &Attached) -> (Leases, Leases) {
+        let is_shared = attached.clock() == snp_attach::Clock::SharedWithHost;
+        let is_secure = attached.clock() == snp_attach::Clock::Secure;
+        let worth = match Clock::IS_DIRECT {
+            true if is_secure || self.trusts_clock => Leases::Remote,
+            true if is_shared => Leases::Local,
+            _ => Leases::Off,
+        };
+        let taken = match (worth, &self.witness) {
+            _ if self.forgoes_leases => Leases::Off,
+            // Nothing that stops this machine stops its witness.
+            (Leases::Local, Some(_)) => Leases::Off,
+            (Leases::Remote, None) if is_shared => Leases::Local,
+            _ => worth,
+        };
+        (worth, taken)
     }
 
     fn founder(&self, owner: &OwnerKey) -> Result<(Founder, Option<Daemon>), Error> {
@@ -154,12 +192,16 @@ impl Builder {
         });
         let attached = self.attach.attach(program).map_err(StartError::of)?;
         let daemon = attached.daemon().map(|daemon| Daemon::new(daemon, owner));
+        let (clock_worth, leases) = self.leases(&attached);
         let founder = Founder {
             owner: owner.for_protocol(),
             attached,
             attest_successors: self.attest_successors,
             needs_proof_of_end: self.attach.needs_decommission_proof,
             witness: self.watch(),
+            clock: self.clock.clone(),
+            clock_worth,
+            leases,
         };
         Ok((founder, daemon))
     }

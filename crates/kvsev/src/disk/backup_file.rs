@@ -5,11 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::error::At;
 use super::files::{is_stores_name, parent_of};
 use super::seam::{Disk, Os};
 use crate::entropy;
-use crate::error::Error;
+use crate::error::{At, Error};
 
 /// An empty file under a passing name, beside the backup that it is to be. Dropping it removes it.
 pub struct BackupFile {

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::backup_file::BackupFile;
-use super::error::{At, FileProblem};
 use super::reserve::{Drawing, Loan, Reserve};
 use super::sealed::{HEADER_LEN, Kind, SealedFile};
 use super::seam::{Disk, DiskFile, Os};
-use crate::error::{Damage, Error, Finding, OpenError};
+use crate::error::{At, Error, FileProblem, Finding, OpenError};
 use crate::owner_key::OwnerKey;
 
 const PARTIAL: &str = ".partial";
@@ -256,7 +255,7 @@ impl Files {
         // A file under a garbled key would read back well, and never again.
         let owner = self.owner.clone();
         if owner.store_id() != self.store_id {
-            return Err(Damage::new(Finding::OwnerKey, None).into());
+            return Err(Finding::OwnerKey.into());
         }
         SealedFile::create(raw.into(), path, kind, &owner, self.store_id)
     }

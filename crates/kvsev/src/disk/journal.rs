@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use super::files::Files;
 use super::record::Record;
 use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile, Unfinished};
-use crate::error::{Damage, Error, Finding};
+use crate::error::{Error, Finding};
 use crate::head::Head;
 
 /// A place in the logs.
@@ -152,7 +152,7 @@ impl Journal {
             // is read as a later process would read it: by name, and under a key derived anew.
             let found = files.open(&files.path(Kind::Log, self.end.log), Kind::Log, false)?;
             let is_same = found.holds_record(start, |out| record.encode(out), head)?;
-            (is_same.then_some(end)).ok_or_else(|| Damage::new(Finding::Written, None).into())
+            (is_same.then_some(end)).ok_or_else(|| Finding::Written.into())
         });
         let end = end.inspect_err(|_| self.retract())?;
         (self.end.offset, self.is_untidy) = (end, false);

@@ -11,7 +11,6 @@
 
 mod backup_file;
 mod chunker;
-mod error;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -24,10 +23,9 @@ mod seam;
 pub(crate) mod snapshot;
 
 pub use self::backup_file::BackupFile;
-pub use self::error::{FileError, FileProblem};
 pub(crate) use self::files::Files;
 pub(crate) use self::journal::{Begun, Journal};
-pub(crate) use self::record::{Record, Writes};
+pub(crate) use self::record::Record;
 pub(crate) use self::replay::{Replay, Stage};
 pub(crate) use self::sealed::{Kind, SealedFile};
 #[cfg_attr(not(feature = "danger-tamper"), allow(unreachable_pub, unused_imports))]

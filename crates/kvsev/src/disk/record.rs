@@ -15,35 +15,33 @@ const NEW_LINE: u8 = 4;
 /// In place of a value's length.
 const REMOVAL: u32 = u32::MAX;
 
-/// The writes of one renewal, in the order in which the map took them.
-pub(crate) struct Writes<'a> {
-    /// Whether they apply to an empty map, and not to the last version.
-    pub(crate) clear_first: bool,
-    pub(crate) list: Vec<Write<'a>>,
-}
-
 /// How a head came about.
 pub(crate) enum Record<'a> {
     NewLine(Box<LineTerms>),
-    Renewal(Writes<'a>),
+    Renewal {
+        /// Whether the writes apply to an empty map, and not to the last version.
+        clear_first: bool,
+        /// In the order in which the map took them.
+        list: Vec<Write<'a>>,
+    },
 }
 
 impl<'a> Record<'a> {
     /// Puts all but the head, which comes last so that the rest can be written while it is computed.
     pub(super) fn encode(&self, out: &mut Chunker<'_>) -> Result<(), Error> {
-        let writes = match self {
+        let (clear_first, list) = match self {
             Self::NewLine(terms) => {
                 out.put(&[NEW_LINE])?;
                 return out.put(terms.as_bytes());
             }
-            Self::Renewal(writes) => writes,
+            Self::Renewal { clear_first, list } => (clear_first, list),
         };
-        out.put(&[match writes.clear_first {
+        out.put(&[match clear_first {
             true => CLEAR_AND_WRITES,
             false => WRITES,
         }])?;
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("a batch's limit");
-        for write in &writes.list {
+        for write in list {
             let lengths = [length(write.key), write.value.map_or(REMOVAL, length)];
             out.put(lengths.map(u32::to_le_bytes).as_flattened())?;
             out.put(write.key)?;
@@ -76,6 +74,6 @@ impl<'a> Record<'a> {
             };
             list.push(Write { key, value });
         }
-        Some((Head(head), Self::Renewal(Writes { clear_first, list })))
+        Some((Head(head), Self::Renewal { clear_first, list }))
     }
 }

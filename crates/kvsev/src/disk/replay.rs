@@ -5,19 +5,19 @@
 
 use std::collections::VecDeque;
 
+use kvsev_core::open::History;
+use kvsev_core::write::Change;
 use kvsev_merkle::Map;
 use kvsev_receipt::MAX_EARLIER_HEADS;
 
-use super::error::FileProblem;
 use super::files::{Files, Listing};
 use super::journal::{Journal, Position};
 use super::record::Record;
 use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile};
 use super::snapshot;
 use crate::anchor::{LineTerms, Ties};
-use crate::error::Error;
+use crate::error::{Error, FileProblem};
 use crate::head::Head;
-use crate::write::Change;
 
 /// A head, and the line of Auth VMs that it belongs to.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(crate) struct Stage {
 pub(crate) struct Unmarked {
     pub(crate) stage: Stage,
     /// The unmarked record that it follows, if it does not follow the sealed head.
-    pub(crate) parent: Option<usize>,
+    parent: Option<usize>,
     change: Option<Change>,
     end: u64,
 }
@@ -115,6 +115,15 @@ impl Replay {
         self.earlier.iter().chain(stages.map(|stage| &stage.head))
     }
 
+    pub(crate) fn history(&self) -> History {
+        let unmarked = self.unmarked.iter().map(|it| (it.stage.head.0, it.parent));
+        History {
+            earlier: self.earlier.iter().map(|head| head.0).collect(),
+            sealed: self.sealed.as_ref().map(|stage| stage.head.0),
+            unmarked: unmarked.collect(),
+        }
+    }
+
     pub(crate) fn ties(&self) -> Ties {
         (self.sealed.as_ref()).map_or_else(Ties::default, |stage| stage.line.ties())
     }
@@ -194,13 +203,16 @@ impl Replay {
                 }
                 (*line, parent, None)
             }
-            Record::Renewal(writes) => {
+            Record::Renewal { clear_first, list } => {
                 let leads_here = |stage: &&Stage| stage.head.0.renewed(head.0.root) == Some(head.0);
                 let before = (self.sealed.as_ref().filter(leads_here)).ok_or(out_of_sequence)?;
                 let change = self.builds_map.then(|| {
-                    let change = Change::of(&self.map, &before.head.root(), &writes).ok();
-                    (change.filter(|change| change.new_root() == head.root()))
-                        .ok_or(FileProblem::WrongRoot { epoch })
+                    let change =
+                        Change::new(&self.map, before.head.root(), (clear_first, &list), &[]);
+                    (change
+                        .ok()
+                        .filter(|change| change.roots()[1] == head.root()))
+                    .ok_or(FileProblem::WrongRoot { epoch })
                 });
                 (before.line.clone(), None, change.transpose()?)
             }
@@ -236,14 +248,10 @@ impl Replay {
         Ok(false)
     }
 
-    /// An unmarked record and those that it follows, newest first.
-    pub(crate) fn ancestry(&self, index: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(index), |&index| self.unmarked[index].parent)
-    }
-
     /// Applies an unmarked record and those that it follows, and forgets the others.
     pub(crate) fn settle(&mut self, index: usize) {
-        for index in Vec::from_iter(self.ancestry(index)).into_iter().rev() {
+        let ancestry = std::iter::successors(Some(index), |&index| self.unmarked[index].parent);
+        for index in Vec::from_iter(ancestry).into_iter().rev() {
             let record = &mut self.unmarked[index];
             if let Some(change) = record.change.take() {
                 change.apply(&mut self.map);

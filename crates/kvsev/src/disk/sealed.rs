@@ -13,13 +13,11 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::chunker::{Chunker, FRAME, Fill};
-use super::error::{At, FileProblem};
 use super::seam::DiskFile;
 use crate::entropy;
-use crate::error::Error;
+use crate::error::{At, Error, FileProblem, VERSION};
 use crate::owner_key::OwnerKey;
 
-pub(super) const VERSION: u32 = 2;
 pub(super) const HEADER_LEN: u64 = size_of::<Header>() as u64;
 pub(super) const MARK_LEN: usize = 16;
 

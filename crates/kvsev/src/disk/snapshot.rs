@@ -5,11 +5,10 @@ use std::collections::VecDeque;
 use kvsev_merkle::{Damage, ExportCheck, Import, Map};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::error::FileProblem;
 use super::replay::Stage;
 use super::sealed::{HEADER_LEN, SealedFile};
 use crate::anchor::LineTerms;
-use crate::error::Error;
+use crate::error::{Error, FileProblem};
 use crate::head::{Head, leads_to};
 
 /// The log's next sync may have to wait for what a snapshot has left unsynced.

@@ -4,11 +4,10 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::OpenError;
 use crate::annex::{self, Annex, NewAnnex};
 use crate::disk::snapshot::{Prologue, Reader, Writer};
-use crate::disk::{DiskFile, FileProblem, Files, Journal, Kind, SealedFile};
-use crate::error::{Damage, Error, Finding};
+use crate::disk::{DiskFile, Files, Journal, Kind, SealedFile};
+use crate::error::{Error, FileProblem, Finding, OpenError};
 use crate::head::Head;
 
 /// What a backup is taken of.
@@ -23,7 +22,7 @@ pub(crate) fn to_path(files: &Files, path: &Path, source: &impl Source) -> Resul
 }
 
 /// The caller holds the annex from before the version was taken.
-pub(super) fn write(
+pub(crate) fn write(
     files: &Files,
     (file, name): (Box<dyn DiskFile>, &Path),
     mut prologue: Prologue,
@@ -84,11 +83,11 @@ pub(super) fn write_checked(
             Err(error.into())
         }
         Err(error @ Error::Annex(_)) => Err(error),
-        _ => Err(Damage::new(Finding::Data, None).into()),
+        _ => Err(Finding::Data.into()),
     }
 }
 
-pub(super) fn restore(
+pub(crate) fn restore(
     files: &Files,
     backup: &Path,
     mut annex: Option<&mut dyn NewAnnex>,

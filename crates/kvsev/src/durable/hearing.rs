@@ -1,11 +1,11 @@
 //! Reads a directory, and hears what its anchors say of it. Nothing here changes anything.
 
-use super::error::{Authority, OpenError, Opened};
-use super::freshness::{self, Place, Testimony, Verdict};
+use kvsev_core::open::{Authority, Conflict, Objection, Place, Verdict};
+
 use super::settings::Settings;
 use crate::anchor::{Charter, Founder, Guests};
 use crate::disk::{Files, Replay};
-use crate::error::{Cause, Error, StartError};
+use crate::error::{Cause, Error, OpenError, Opened, StartError};
 use crate::head::Head;
 use crate::owner_key::OwnerKey;
 
@@ -75,15 +75,15 @@ impl Loaded {
         let claims = guests.claimed_heads()?.into_iter().enumerate();
         let mut claims = Vec::from_iter(claims.filter_map(|(guest, head)| Some((guest, head?))));
         // A VM from before the last sealed epoch was left behind when the store moved.
-        let sealed = freshness::sealed_epoch(replay).unwrap_or(0);
+        let sealed = self.sealed_epoch().unwrap_or(0);
         claims.retain(|(_, head)| head.store_id() == self.files.store_id && head.epoch() >= sealed);
         claims.sort_by_key(|(_, head)| head.epoch());
         let Some((guest, head)) = claims.pop() else {
             return Ok(inquest);
         };
 
-        let by = Authority::AuthVm;
-        let is_sealed = freshness::place(replay, Testimony { by, head })? == Place::Sealed;
+        let place = replay.history().place(Authority::AuthVm, &head.0);
+        let is_sealed = place.map_err(|objection| self.refusal(objection))? == Place::Sealed;
         // Two attempts to start a line have the same head, and different keys.
         let unmarked = (0..)
             .map(Some)
@@ -128,9 +128,26 @@ impl Loaded {
             (Authority::NamedHead, self.settings.expected),
             (Authority::AuthVm, inquest.holder.as_ref().map(|it| it.head)),
         ];
-        let given = |(by, head)| Option::map(head, |head| Testimony { by, head });
-        let testimonies = Vec::from_iter(heads.into_iter().filter_map(given));
-        freshness::judge(&self.replay, &testimonies)
+        let given = |(by, head): (_, Option<Head>)| Some((by, head?.0));
+        let verdict =
+            (self.replay.history()).judge(&Vec::from_iter(heads.into_iter().filter_map(given)));
+        verdict.map_err(|objection| self.refusal(objection))
+    }
+
+    fn sealed_epoch(&self) -> Option<u64> {
+        self.replay.sealed.as_ref().map(|stage| stage.head.epoch())
+    }
+
+    fn refusal(&self, objection: Objection) -> Error {
+        match (&self.replay.torn_tail, objection) {
+            // The record is there, but it is no torn tail: the anchor has moved to it.
+            (Some(flaw), Objection(_, epoch, Conflict::RolledBack(last)))
+                if epoch.checked_sub(1) == last =>
+            {
+                flaw.clone()
+            }
+            _ => OpenError::from(objection).into(),
+        }
     }
 
     /// What vouches for the files, and the unmarked record to go on from, if not the sealed one.
@@ -139,7 +156,7 @@ impl Loaded {
         verdict: Option<Verdict>,
         inquest: &Inquest,
     ) -> Result<(Opened, Option<usize>), OpenError> {
-        match (verdict, freshness::sealed_epoch(&self.replay)) {
+        match (verdict, self.sealed_epoch()) {
             (Some(Verdict { by, unmarked }), _) => Ok((Opened::VouchedBy(by), unmarked)),
             (None, None) => Err(OpenError::NoStore(self.files.directory.clone())),
             // The last record may have been acknowledged, and have lost only its mark.

@@ -4,16 +4,15 @@ use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
-use kvsev_merkle::Export;
+use kvsev_merkle::{Export, Map};
 
 use super::backup::{self, Source};
-use super::error::Opened;
 use super::hearing::{Inquest, Loaded};
 use crate::anchor::{Daemon, Founder};
 use crate::annex::{self, Annex};
 use crate::disk::Replay;
 use crate::disk::snapshot::{PIECE, Prologue};
-use crate::error::{Damage, Error};
+use crate::error::{Damage, Error, Finding, Opened};
 use crate::head::Head;
 use crate::scrub::Scrub;
 use crate::witness::Watch;
@@ -57,11 +56,7 @@ impl Loaded {
         let (opened, unmarked) = self.conclude(verdict, &inquest)?;
         unmarked.inspect(|&index| self.replay.settle(index));
         let prologue = Prologue {
-            stage: self
-                .replay
-                .sealed
-                .clone()
-                .ok_or_else(Damage::while_waiting)?,
+            stage: self.replay.sealed.clone().ok_or(Finding::WaitingRequest)?,
             earlier: std::mem::take(&mut self.replay.earlier),
         };
         Ok(Inspection {
@@ -90,7 +85,7 @@ impl Inspection {
         let (contents, mut scrub) = (self.contents(), Scrub::default());
         annex::check_at_hand(contents.annex_id(), self.annex.as_deref())?;
         let count = (self.loaded.replay.map.len()).and_then(|n| n.confirm(&self.head().root()));
-        scrub.sound_pairs = count.map_err(|damage| Damage::in_map(&damage, None))?;
+        scrub.sound_pairs = count.map_err(Damage::from)?;
         if let Some(annex) = &self.annex {
             scrub.add_annex(&**annex, contents.pairs())?;
         }
@@ -155,11 +150,13 @@ impl<'a> Contents<'a> {
 
     /// The value of `key`.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        let found = self.replay.map.get(key).and_then(|found| {
-            let root = found.root();
-            found.confirm(&root)
-        });
-        Ok(found.map_err(|damage| Damage::in_map(&damage, Some(key)))?)
+        let root = (self.replay.sealed.as_ref()).map_or_else(Map::empty_root, |it| it.head.root());
+        let found = self
+            .replay
+            .map
+            .get(key)
+            .and_then(|found| found.confirm(&root));
+        Ok(found.map_err(Damage::from)?)
     }
 
     /// Every pair, in no order.
@@ -169,7 +166,7 @@ impl<'a> Contents<'a> {
             let is_first = std::mem::take(&mut is_first);
             let pairs = piece.and_then(|piece| {
                 let pairs = kvsev_merkle::pairs_in(&piece, is_first);
-                let pairs = pairs.map_err(|damage| Damage::in_map(&damage, None))?;
+                let pairs = pairs.map_err(Damage::from)?;
                 Ok(Vec::from_iter(
                     pairs
                         .iter()
@@ -191,7 +188,7 @@ impl<'a> Contents<'a> {
                 rest = Some(Ok(export));
                 Ok(more.then_some(piece))
             });
-            (more.map_err(|damage| Damage::in_map(&damage, None).into())).transpose()
+            (more.map_err(|damage| Damage::from(damage).into())).transpose()
         })
     }
 }

@@ -4,16 +4,24 @@
 
 use std::time::Duration;
 
-use super::error::{Authority, OpenError};
+use kvsev_core::lease::Leases;
+use kvsev_core::open::Authority;
+
 use crate::anchor::LineTerms;
 use crate::disk::Replay;
-use crate::witness::{DEFAULT_INTERVAL, Reading};
+use crate::error::OpenError;
+use crate::witness::Reading;
+
+/// What a holder had by default in the release whose files do not say.
+const UNRECORDED_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The anchors that an opening comes with.
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
     pub(super) witness: Option<Reading>,
     pub(super) daemon: Option<[u8; 32]>,
+    /// The best leases that its clock is good for.
+    pub(super) clock_worth: Leases,
 }
 
 impl Offer {
@@ -22,14 +30,28 @@ impl Offer {
         self.witness.map_or(self.daemon, |witness| witness.register)
     }
 
-    /// `has_auth_vm` shows that the daemon is the store's, whatever its name.
-    pub(super) fn check(&self, replay: &Replay, has_auth_vm: bool) -> Result<(), OpenError> {
+    pub(super) fn witnessed_leases(&self) -> Leases {
+        self.witness.map_or(Leases::Off, |witness| witness.leases)
+    }
+
+    /// The line of a `living` Auth VM shows that the daemon is the store's, whatever its name.
+    pub(super) fn check(
+        &self,
+        replay: &Replay,
+        living: Option<&LineTerms>,
+    ) -> Result<(), OpenError> {
         let sealed = replay.sealed.iter().map(|stage| (&stage.line, true));
         let unmarked = replay.unmarked.iter().map(|u| (&u.stage.line, false));
         // A creation that was cut short has no data to lose.
         let unmarked = unmarked.filter(|_| replay.sealed.is_some());
-        let check = |(line, is_sealed)| self.check_line(line, is_sealed, has_auth_vm);
-        sealed.chain(unmarked).try_for_each(check)
+        let check = |(line, is_sealed)| self.check_line(line, is_sealed, living.is_some());
+        sealed.chain(unmarked).try_for_each(check)?;
+        // Any trusted counter outwaits a daemon's other client. A witness's may be on another machine.
+        let of_daemon = living
+            .map_or(Leases::Off, LineTerms::leases)
+            .min(Leases::Local);
+        let can_wait = self.clock_worth >= of_daemon.max(self.witnessed_leases());
+        can_wait.then_some(()).ok_or(OpenError::NoTrustedClock)
     }
 
     fn check_line(
@@ -55,16 +77,14 @@ impl Offer {
     }
 }
 
-/// For how long, after the witness has moved on, an earlier holder may still answer reads.
-pub(super) fn longest_lease(replay: &Replay, own_interval: Duration) -> Duration {
+/// For how long, after the witness has moved on, an earlier holder may still answer on its last word.
+pub(super) fn longest_interval(replay: &Replay, own_interval: Duration) -> Duration {
+    let unknown = UNRECORDED_INTERVAL.max(own_interval);
     let Some(sealed) = replay.sealed.as_ref().filter(|s| s.line.is_witnessed()) else {
-        return own_interval;
+        return unknown;
     };
     let ties = sealed.line.ties();
-    // Files of version 1 do not say.
-    let last = ties
-        .interval()
-        .unwrap_or(DEFAULT_INTERVAL.max(own_interval));
+    let last = ties.interval().unwrap_or(unknown);
     // A holder that has written had first waited out those before it.
     match replay.earlier.back() {
         Some(before) if before.line() == sealed.head.line() => last,

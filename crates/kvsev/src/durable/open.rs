@@ -5,17 +5,19 @@
 
 use std::time::Duration;
 
+use kvsev_core::commit::Swap;
+use kvsev_core::lease::Leases;
+use kvsev_core::open::Authority;
 use kvsev_merkle::Map;
 
 use super::Durable;
-use super::error::{Authority, OpenError, Opened};
 use super::hearing::{Inquest, Loaded};
 use super::loyalty::{self, Offer};
 use super::pace::Pace;
 use crate::anchor::{Daemon, Founder, Kept, Line};
 use crate::disk::{Journal, Record};
-use crate::error::Error;
-use crate::witness::{Move, Turn};
+use crate::entropy;
+use crate::error::{Error, OpenError, Opened};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Intent {
@@ -55,6 +57,7 @@ impl Loaded {
         let offer = Offer {
             witness: witness.transpose()?,
             daemon: name,
+            clock_worth: founder.clock_worth,
         };
         let rehearsed = Rehearsed {
             loaded: self,
@@ -71,7 +74,8 @@ impl Rehearsed {
         let loaded = &self.loaded;
         let verdict = loaded.judge(self.offer.witness.and_then(|it| it.head), inquest)?;
         if !loaded.settings.may_change_anchor {
-            self.offer.check(&loaded.replay, inquest.holder.is_some())?;
+            let living = inquest.holder.as_ref().map(|holder| &holder.charter.terms);
+            self.offer.check(&loaded.replay, living)?;
         }
         Ok(match self.intent {
             // An anchor may know the first head of a creation that was cut short.
@@ -102,9 +106,20 @@ impl Rehearsed {
         }
 
         kept.end_all_but(inquest.holder.as_ref().map(|holder| holder.guest));
+        let stages = (replay.sealed.iter()).chain(replay.unmarked.iter().map(|it| &it.stage));
+        let earlier = stages.map(|stage| stage.line.leases());
+        let earlier = earlier.fold(self.offer.witnessed_leases(), Leases::max);
+        let living = (inquest.holder.as_ref()).map_or(Leases::Off, |it| it.charter.terms.leases());
+        if living > founder.leases {
+            // The next opener will see only the new line, and wait only for that.
+            let wait = founder.leases.wait_for(living);
+            let until = founder.clock.now().ticks.saturating_add(wait);
+            founder.clock.wait(until).map_err(Error::Unavailable)?;
+        }
         // With a witness the head always moves, which stops any other copy of the store. And only
-        // a new line can record that the store has left its witness.
-        let needs_new_line = founder.witness.is_some() || replay.is_witnessed();
+        // a new line can record that the store has left its witness, or has other leases.
+        let needs_new_line =
+            founder.witness.is_some() || replay.is_witnessed() || living != founder.leases;
         let goes_on = opened == Opened::VouchedBy(Authority::AuthVm) && !needs_new_line;
         let mut pace = Pace::default();
         let (mut line, mut journal) = match inquest.holder.filter(|_| goes_on) {
@@ -138,7 +153,20 @@ impl Rehearsed {
         (replay.earlier.drain(..)).for_each(|head| line.lineage.passed(head));
         pace.fixed = settings.snapshot_after;
         pace.finished(replay.snapshot_bytes);
-        let durable = Durable::new(files, lock, journal, pace, opened, kept.into_host());
+        if !settings.skips_takeover_wait {
+            line.earlier_leases = earlier;
+        }
+        let durable = Durable {
+            files,
+            journal: journal.into(),
+            upkeep: lock.into(),
+            opened,
+            daemon: kept.into_host(),
+            pace: pace.into(),
+            shown_epoch: 0.into(),
+            snapshot_bell: Default::default(),
+            annex: Default::default(),
+        };
         Ok((line, replay.map, durable))
     }
 
@@ -159,22 +187,33 @@ impl Rehearsed {
         let head = founder.head_after(last.as_ref())?;
 
         let witnessed = self.offer.witness.and_then(|witness| witness.head);
-        let interval = (founder.witness.as_ref()).map_or(Duration::ZERO, |it| it.interval());
-        let lease = witnessed.map_or(Duration::ZERO, |_| loyalty::longest_lease(replay, interval));
+        let interval = (founder.witness.as_ref()).map_or(Duration::ZERO, |watch| {
+            watch.interval().unwrap_or(Duration::from_millis(1))
+        });
+        let stale = witnessed.map_or(Duration::ZERO, |_| {
+            loyalty::longest_interval(replay, interval)
+        });
         let ties = replay.ties().with_anchor(self.offer.name());
         let mut turn = founder.witness.as_ref().map(|witness| witness.turn());
-        let mut step = Move::new(witnessed, head)?;
-        let line = founder.start(head, ties.with_intervals(interval, lease), |terms| {
+        // If this opening dies before it has waited, the next must still know of the earlier leases.
+        let leases = founder
+            .leases
+            .max(self.offer.witnessed_leases().min(founder.clock_worth));
+        let mut swap = Swap::new(
+            witnessed.map(|it| it.0),
+            head.0,
+            leases.stamp(entropy::fresh()?),
+        );
+        let line = founder.start(head, ties.with_intervals(interval, stale), |terms| {
             journal.append(files, &head, &Record::NewLine(Box::new(terms.clone())))?;
-            let commit = |turn: &mut Turn<'_>| turn.commit(&mut step);
-            Ok(turn.iter_mut().try_for_each(commit)?)
+            turn.iter_mut().try_for_each(|turn| turn.commit(&mut swap))
         })?;
         journal.mark();
         replay.earlier.extend(last);
         if let Some(turn) = &mut turn {
-            turn.arrived(&step);
-            if !lease.is_zero() && !settings.skips_takeover_wait {
-                turn.outwait(lease, head)?;
+            turn.arrived(head);
+            if !stale.is_zero() && !settings.skips_takeover_wait {
+                turn.outwait(stale, head)?;
             }
         }
         Ok((line, journal))

@@ -1,36 +1,13 @@
 //! When a snapshot is due, and how much of the disk to keep for one. All sizes are in bytes.
 
-use kvsev_merkle::Export;
-
-use crate::head::Head;
-use crate::state::Version;
+use crate::version::Live;
 
 /// Below this, replaying a log takes less time than is worth a snapshot.
 const LEAST_BACKLOG: u64 = 16 << 20;
 /// Less than this is not worth giving back while the disk has room.
 const LEAST_GAIN: u64 = 1 << 20;
-/// A snapshot that does not fit otherwise keeps only this many of the earlier heads.
-pub(super) const FEWEST_HEADS: usize = 16;
-
-/// About the size of a snapshot of one version.
-#[derive(Clone, Copy)]
-pub(crate) struct Live {
-    pub(super) whole: u64,
-    /// With the [`FEWEST_HEADS`].
-    pub(super) least: u64,
-}
 
 impl Live {
-    pub(crate) fn of(version: &Version) -> Self {
-        let bare = Export::size_of(&version.map) + size_of_val(&version.terms) as u64;
-        let with = |earlier: usize| bare + (size_of::<Head>() * (1 + earlier)) as u64;
-        let earlier = version.lineage.earlier.len();
-        Self {
-            whole: with(earlier),
-            least: with(earlier.min(FEWEST_HEADS)),
-        }
-    }
-
     /// Room for a snapshot once `more` is stored, and for the records of more removals than it takes
     /// to make one due.
     pub(super) fn reserve(self, more: u64) -> u64 {

@@ -1,8 +1,238 @@
-//! Reads that are more than one lookup: ranges, and the thread behind the futures.
+//! The one way in for reads, from threads and futures alike.
+//!
+//! A reader gets a confirmed root, from the running lease or else from the next question to the Auth
+//! VM. Then it looks for itself, so neither its keys nor its values pass through another thread.
 
-mod range;
-mod worker;
+mod line;
+mod signer;
 
-pub(crate) use range::Bounds;
-pub use range::{KeyRange, Range};
-pub(crate) use worker::ReadWorker;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, TryLockError};
+use std::thread;
+
+use async_lock::OnceCell;
+use auth_protocol::Challenge;
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use kvsev_core::lease::Ticks;
+use kvsev_core::read::{Confirmed, Echo};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use snp_mailbox::Guest;
+
+pub(crate) use self::line::Wire;
+pub(crate) use self::signer::{Order, Unchecked};
+use crate::bell::Bell;
+use crate::clock::Clock;
+use crate::entropy;
+use crate::error::{Error, Finding};
+use crate::head::Head;
+use crate::scatter::Scattered;
+use crate::version::Version;
+use crate::witness::Watch;
+
+/// How often a thread gives way to others before it sleeps. Waking it would cost more than that.
+const TURNS: usize = 16;
+/// A shorter lease is over before another thread could renew it.
+const WORTH_RENEWING: Ticks = 3_000_000;
+
+/// Locks are taken in the order: the witness's turn, the wire, the version.
+pub(crate) struct Reader {
+    /// Each thread's shard has a cache line of its own.
+    version: ShardedLock<Version>,
+    wire: Mutex<Wire>,
+    gathering: Mutex<Group>,
+    orders: Mutex<Vec<signer::Request>>,
+    is_renewing: AtomicBool,
+    /// Wakes the thread that [serves](Self::serve) those who do not ask for themselves.
+    bell: Bell,
+    questions: AtomicU64,
+    pub(crate) clock: Clock,
+    pub(crate) witness: Option<Arc<Watch>>,
+}
+
+type Echoes = OnceCell<Result<Vec<Echo>, Error>>;
+
+/// The readers that share the next question.
+#[derive(Default)]
+struct Group {
+    challenges: Vec<Challenge>,
+    echoes: Arc<Echoes>,
+}
+
+fn echo_at(echoes: &Result<Vec<Echo>, Error>, seat: usize) -> Result<Echo, Error> {
+    let echo = echoes.as_ref().map_err(Error::clone)?.get(seat).copied();
+    Ok(echo.ok_or(Finding::WaitingRequest)?)
+}
+
+/// A future's keys wait on the heap, so its challenge is made from them.
+fn bind(nonce: &Challenge, keys: &[Vec<u8>]) -> Challenge {
+    let mut hasher = Sha256::new_with_prefix(nonce);
+    for key in keys {
+        hasher.update(key.len().to_le_bytes());
+        hasher.update(key);
+    }
+    let [challenge, _]: [Challenge; 2] = zerocopy::transmute!(<[u8; 32]>::from(hasher.finalize()));
+    challenge
+}
+
+impl Reader {
+    pub(crate) fn new(
+        version: Version,
+        guest: Box<dyn Guest>,
+        clock: Clock,
+        witness: Option<Arc<Watch>>,
+    ) -> Self {
+        Self {
+            version: ShardedLock::new(version),
+            wire: Mutex::new(Ok(guest)),
+            gathering: Mutex::default(),
+            orders: Mutex::default(),
+            is_renewing: false.into(),
+            bell: Bell::default(),
+            questions: 0.into(),
+            clock,
+            witness,
+        }
+    }
+
+    /// The version, which nothing confirms. Whoever holds it must not read.
+    #[inline]
+    pub(crate) fn version(&self) -> ShardedLockReadGuard<'_, Version> {
+        self.version.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn version_mut(&self) -> ShardedLockWriteGuard<'_, Version> {
+        self.version.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub(crate) fn try_version(&self) -> Option<ShardedLockReadGuard<'_, Version>> {
+        match self.version.try_read() {
+            Ok(version) => Some(version),
+            Err(TryLockError::Poisoned(version)) => Some(version.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    pub(crate) fn questions(&self) -> u64 {
+        self.questions.load(Relaxed)
+    }
+
+    /// Calls `look` with a version that has every write that was acknowledged before this call.
+    #[inline]
+    pub(crate) fn read<T, E: Into<Error>>(
+        &self,
+        look: impl FnOnce(&Version, Confirmed) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let mut heard = None;
+        loop {
+            let version = self.version();
+            if let Some(confirmed) = self.confirm(&version, heard)? {
+                return look(&version, confirmed).map_err(E::into);
+            }
+            drop(version);
+            let challenge = entropy::fresh()?;
+            heard = Some((challenge, self.ask(challenge)?));
+        }
+    }
+
+    /// The same, for a look at `keys` that must not block. Under a lease it is ready at once.
+    pub(crate) async fn read_async<T, E: Into<Error>>(
+        &self,
+        keys: &[Vec<u8>],
+        look: impl FnOnce(&Version, Confirmed) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let mut heard = None;
+        loop {
+            // If a commit has the version, the next answer comes when that is over.
+            if let Some(version) = self.try_version()
+                && let Some(confirmed) = self.confirm(&version, heard)?
+            {
+                return look(&version, confirmed).map_err(E::into);
+            }
+            let nonce = Scattered::new(entropy::fresh()?);
+            let (echoes, seat) = self.join(bind(&nonce, keys));
+            if !self.bell.ring() {
+                return Err(Error::Closed);
+            }
+            let echo = echo_at(echoes.wait().await, seat)?;
+            heard = Some((bind(&nonce, keys), echo));
+        }
+    }
+
+    pub(crate) fn head(&self) -> Result<Head, Error> {
+        self.read(|version, confirmed| version.head(&confirmed))
+    }
+
+    #[inline]
+    fn confirm(
+        &self,
+        version: &Version,
+        heard: Option<(Challenge, Echo)>,
+    ) -> Result<Option<Confirmed>, Error> {
+        if let Some((challenge, echo)) = heard {
+            return Ok(version.believed.answered(&challenge, echo)?);
+        }
+        let (now, lease) = (self.clock.now(), version.believed.lease_hint());
+        let confirmed = version.believed.leased(now);
+        let length = lease.end.saturating_sub(lease.start);
+        if confirmed.is_some()
+            && length >= WORTH_RENEWING
+            && lease.end.saturating_sub(now.ticks) < length / 4
+            && !self.is_renewing.load(Relaxed)
+            && !self.is_renewing.swap(true, Relaxed)
+        {
+            self.bell.ring();
+        }
+        Ok(confirmed)
+    }
+
+    fn join(&self, challenge: Challenge) -> (Arc<Echoes>, usize) {
+        let mut group = self.gathering.lock();
+        group.challenges.push(challenge);
+        (Arc::clone(&group.echoes), group.challenges.len() - 1)
+    }
+
+    /// Whoever finds the line free carries the question for all.
+    #[cold]
+    fn ask(&self, challenge: Challenge) -> Result<Echo, Error> {
+        let (echoes, seat) = self.join(challenge);
+        for _ in 0..TURNS {
+            if let Some(echoes) = echoes.get() {
+                return echo_at(echoes, seat);
+            }
+            match self.try_line() {
+                Some(line) => line.serve_group(),
+                None => thread::yield_now(),
+            }
+        }
+        if !self.bell.ring() {
+            self.line().serve_group();
+        }
+        echo_at(echoes.wait_blocking(), seat)
+    }
+
+    /// Asks for futures and sleeping threads, renews leases and has heads signed, until it is stopped.
+    pub(crate) fn serve(&self) {
+        while self.bell.wait(None) {
+            // If a host's code panics, those who waited for it get an error.
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                self.serve_waiting();
+                self.serve_orders();
+            }));
+        }
+    }
+
+    fn serve_waiting(&self) {
+        if self.is_renewing.load(Relaxed) || !self.gathering.lock().challenges.is_empty() {
+            self.line().serve_group();
+        }
+    }
+
+    /// From now on threads ask for themselves, and futures fail.
+    pub(crate) fn stop(&self) {
+        self.bell.close();
+        // A waker may have dropped the last handle on the serving thread itself.
+        self.serve_waiting();
+    }
+}

@@ -1,75 +1,57 @@
 //! The store's calls as futures, which work on any executor.
 
-use std::fmt;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use kvsev_core::Damage;
+use kvsev_core::read::{Confirmed, Pairs};
 
 use super::Store;
 use super::writes::{Mismatch, swap_result};
 use crate::batch::Batch;
-use crate::builder::Acknowledge;
-use crate::error::{Damage, Error, check_key};
-use crate::write::{Admission, Queue, Transaction, Work, transact_async};
-
-/// A call to a [`Store`] that is under way. It needs no particular runtime, and borrows nothing.
-///
-/// A write is queued when its future is made, so writes keep the order of their calls, and dropping
-/// the future does not cancel the write. A read begins when its future is first polled.
-#[must_use = "only the future tells whether the call worked"]
-pub struct Pending<T>(Pin<Box<dyn Future<Output = T> + Send>>);
-
-impl<T> Pending<T> {
-    pub(crate) fn new(future: impl Future<Output = T> + Send + 'static) -> Self {
-        Self(Box::pin(future))
-    }
-}
-
-impl<T> Future for Pending<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
-        self.0.as_mut().poll(context)
-    }
-}
-
-impl<T> fmt::Debug for Pending<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pending").finish_non_exhaustive()
-    }
-}
+use crate::error::{Error, check_key};
+use crate::pending::Pending;
+use crate::write::{Admission, Queue, Ticket, Transaction, Work};
 
 type Values = Vec<Option<Vec<u8>>>;
 
 /// Asynchronous writes cannot be made to wait. While 1 GiB of writes is queued, more are refused
 /// with [`Cause::QueueFull`](crate::Cause::QueueFull).
 impl Store {
-    /// [`get`](Self::get) as a future. Reads that wait together share one confirmation.
+    /// [`get`](Self::get) as a future. Under a [lease](crate::Protection::has_leases) it is ready at
+    /// its first poll. Otherwise the reads that wait together share one confirmation.
     pub fn get_async(&self, key: impl AsRef<[u8]>) -> Pending<Result<Option<Vec<u8>>, Error>> {
-        let values = self.get_many_async(&[key]);
-        Pending::new(async { values.await?.pop().ok_or_else(Damage::while_waiting) })
+        let key = check_key(key.as_ref()).map(|()| [key.as_ref().to_vec()]);
+        self.read_async(key, |pairs, under, [key]| pairs.get(under, key))
     }
 
     /// [`get_many`](Self::get_many) as a future.
     pub fn get_many_async(&self, keys: &[impl AsRef<[u8]>]) -> Pending<Result<Values, Error>> {
         let own = |key: &[u8]| check_key(key).map(|()| key.to_vec());
         let keys: Result<Vec<_>, _> = keys.iter().map(|key| own(key.as_ref())).collect();
+        self.read_async(keys, |pairs, under, keys| {
+            pairs.get_many(under, &Vec::from_iter(keys.iter().map(Vec::as_slice)))
+        })
+    }
+
+    fn read_async<K: AsRef<[Vec<u8>]> + Send + Sync + 'static, T: Send + 'static>(
+        &self,
+        keys: Result<K, crate::error::BadInput>,
+        look: fn(&Pairs, &Confirmed, &K) -> Result<T, Damage>,
+    ) -> Pending<Result<T, Error>> {
         let store = self.clone();
         Pending::new(async move {
-            let (keys, shared) = (keys?, store.shared());
-            if store.0.acknowledge == Acknowledge::Queued {
-                let borrowed: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
-                store.until_earlier_writes(Some(&borrowed)).await?;
-            }
-            store.0.read_worker.read(shared, keys).await
+            let keys = keys?;
+            store.until_earlier_writes(Some(keys.as_ref())).await?;
+            let read = (store.reader())
+                .read_async(keys.as_ref(), |it, under| look(&it.pairs, &under, &keys));
+            store.0.alarm.watch(read.await)
         })
     }
 
     /// Waits until every acknowledged write to `keys`, or with `None` to any key, is sealed.
-    pub(super) async fn until_earlier_writes(&self, keys: Option<&[&[u8]]>) -> Result<(), Error> {
-        if self.0.acknowledge == Acknowledge::Queued {
-            let queue = &self.shared().queue;
-            Queue::until(queue.early_writes(keys)?).await;
-            queue.check_no_early_failure()?;
+    pub(super) async fn until_earlier_writes(&self, keys: Option<&[Vec<u8>]>) -> Result<(), Error> {
+        if self.acknowledges_early() {
+            let keys = keys.map(|keys| Vec::from_iter(keys.iter().map(Vec::as_slice)));
+            Queue::until(self.queue().early_writes(keys.as_deref())?).await;
+            self.queue().check_no_early_failure()?;
         }
         Ok(())
     }
@@ -90,8 +72,9 @@ impl Store {
 
     /// [`commit`](Self::commit) as a future.
     pub fn commit_async(&self, batch: Batch) -> Pending<Result<(), Error>> {
-        let ticket = self.submit(batch, false);
-        let settled = ticket.map(|ticket| ticket.map(|ticket| ticket.settled(self.shared())));
+        let settled = self
+            .submit(batch, false)
+            .map(|ticket| ticket.map(Ticket::settled));
         Pending::new(async {
             match settled? {
                 Some(settled) => settled.await.map(drop),
@@ -108,12 +91,18 @@ impl Store {
         new: Option<&[u8]>,
     ) -> Pending<Result<Result<(), Mismatch>, Error>> {
         let swap = Work::Batch(Batch::swap(key.as_ref(), expected, new));
-        let ticket = self.shared().queue.submit(swap, Admission::ASYNC);
-        let settled = ticket.map(|ticket| ticket.settled(self.shared()));
+        let settled = self
+            .queue()
+            .submit(swap, Admission::ASYNC)
+            .map(Ticket::settled);
         Pending::new(async { settled?.await.map(swap_result) })
     }
 
     /// [`transaction`](Self::transaction) as a future. `body` runs on the store's own thread.
+    ///
+    /// **What `body` captures and returns is trusted as the caller's own variables are**, although it
+    /// waits on the heap: the store has no bytes to bind. Its writes are bound from when it returns.
+    /// [`bound_transaction_async`](Self::bound_transaction_async) guards an input and a result too.
     pub fn transaction_async<T, E>(
         &self,
         body: impl FnOnce(&mut Transaction) -> Result<T, E> + Send + 'static,
@@ -122,35 +111,31 @@ impl Store {
         T: Send + 'static,
         E: From<Error> + Send + 'static,
     {
-        Pending::new(transact_async(self.shared(), Vec::new(), |tx, _| body(tx)))
+        let returned = self.queue().transact_async(Vec::new(), |tx, _| body(tx));
+        Pending::new(async { Ok(returned.await?.0) })
     }
 
     /// A [`transaction_async`](Self::transaction_async) whose input and result are bytes that the store guards.
+    ///
+    /// If either changes while it waits, the call fails with [`Error::Damaged`], and `body` never sees
+    /// a changed input. It should capture only what cannot make its answer wrong.
     pub fn bound_transaction_async(
         &self,
         input: Vec<u8>,
         body: impl FnOnce(&mut Transaction, &[u8]) -> Result<Vec<u8>, Error> + Send + 'static,
     ) -> Pending<Result<Vec<u8>, Error>> {
-        let digest = |bytes: &[u8]| <sha2::Sha256 as sha2::Digest>::digest(bytes);
-        let bound = move |tx: &mut Transaction, input: &[u8]| {
-            body(tx, input).map(|output| (digest(&output), output))
-        };
-        let returned = transact_async(self.shared(), input, bound);
-        Pending::new(async move {
-            let (expected, output) = returned.await?;
-            (digest(&output) == expected)
-                .then_some(output)
-                .ok_or_else(Damage::while_waiting)
-        })
+        let returned = self.queue().transact_async(input, |tx, input| {
+            body(tx, input).map(|output| tx.output = output)
+        });
+        Pending::new(async { Ok(returned.await?.1) })
     }
 
     /// [`flush`](Self::flush) as a future.
     pub fn flush_async(&self) -> Pending<Result<(), Error>> {
-        let shared = self.shared().clone();
-        let last_job = shared.queue.last_job();
+        let (queue, last_job) = (self.queue().clone(), self.queue().last_job());
         Pending::new(async move {
             Queue::until(last_job).await;
-            shared.queue.check_no_early_failure()
+            queue.check_no_early_failure()
         })
     }
 }

@@ -1,6 +1,8 @@
 //! The handle that applications hold: its start, its end and its state.
 
 mod futures;
+mod handle;
+mod range;
 mod reads;
 mod receipts;
 mod upkeep;
@@ -8,28 +10,24 @@ mod writes;
 
 use std::fmt;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering::Relaxed;
 
+use kvsev_core::write::Verdict;
 use kvsev_merkle::Map;
-use parking_lot::{Mutex, RwLock};
 
-pub use self::futures::Pending;
+pub(crate) use self::handle::Conduct;
+use self::handle::Handle;
+pub use self::range::{KeyRange, Range};
 pub use self::upkeep::Repair;
-pub use self::writes::Mismatch;
-use crate::alarm::Alarm;
+pub use self::writes::{Acknowledge, Mismatch};
 use crate::anchor::{Founder, Line};
-use crate::builder::{Acknowledge, Builder, Conduct};
 use crate::durable::Durable;
-use crate::error::{Cause, Error, IndeterminateWrite, Outcome, StartError};
+use crate::error::{Error, IndeterminateWrite, Outcome};
 use crate::head::Head;
 use crate::protection::Protection;
-use crate::read::ReadWorker;
-use crate::receipt::Signer;
-use crate::state::{Shared, Version};
+use crate::read::Reader;
 use crate::stats::Stats;
-use crate::witness::keep_checking;
-use crate::worker::Worker;
-use crate::write::{Admission, Committer, Queue, Work};
+use crate::write::{Admission, Queue, Work};
 
 /// An ordered map of bytes to bytes, in which a read returns the latest acknowledged write or an
 /// error.
@@ -43,90 +41,22 @@ use crate::write::{Admission, Committer, Queue, Work};
 #[derive(Clone)]
 pub struct Store(Arc<Handle>);
 
-struct Handle {
-    shared: Arc<Shared>,
-    acknowledge: Acknowledge,
-    protection: Protection,
-    gives_receipts_of_absence: bool,
-    committer: Mutex<Option<JoinHandle<Committer>>>,
-    read_worker: ReadWorker,
-    signer: Signer,
-    witness_checker: Worker<()>,
-}
-
 impl Store {
-    /// An empty store on the best platform that this process has. [`protection`](Self::protection)
-    /// says which that is.
-    ///
-    /// Inside an SEV-SNP guest, which cannot launch VMs, this fails and asks for a host.
-    pub fn new() -> Result<Self, Error> {
-        Self::builder().build()
-    }
-
-    /// An empty store for tests, whose Auth VM runs as a library. It needs no KVM and no
-    /// descriptor, and behaves as any other store does.
-    #[cfg(feature = "embedded-host")]
-    pub fn simulated() -> Result<Self, Error> {
-        Self::builder().simulated().build()
-    }
-
-    /// Starts from the settings of [`Store::new`].
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn start(
         founder: Founder,
         line: Line,
         restored: Option<(Map, Durable)>,
-        protection: Protection,
         conduct: Conduct,
     ) -> Result<Self, Error> {
-        let (map, durable) = restored.unzip();
-        let shared = Arc::new(Shared {
-            version: RwLock::new(Version {
-                map: map.unwrap_or_default(),
-                anchor: Err(Error::Closed),
-                last_head: Head(*line.epoch.head()),
-                lineage: line.lineage.clone(),
-                terms: line.terms.clone(),
-                frozen: Mutex::default(),
-            }),
-            queue: Queue::default(),
-            alarm: Alarm::new(conduct.alarm),
-            counters: Default::default(),
-            witness: founder.witness.clone(),
-            durable,
-            annex: Mutex::default(),
-        });
-        let committer = Committer::new(Arc::clone(&shared), founder, line);
-        let thread = thread::Builder::new()
-            .name("kvsev-commit".into())
-            .spawn(|| committer.run())
-            .map_err(|error| StartError::Failed(Cause::NoThread(error.to_string())))?;
-        let handle = Handle {
-            shared,
-            acknowledge: conduct.acknowledge,
-            protection,
-            gives_receipts_of_absence: conduct.gives_receipts_of_absence,
-            committer: Mutex::new(Some(thread)),
-            read_worker: ReadWorker::default(),
-            signer: Signer::default(),
-            witness_checker: Worker::default(),
-        };
-        if handle.shared.witness.is_some() {
-            (handle.witness_checker).submit("kvsev-witness", &handle.shared, (), keep_checking)?;
-        }
-        if let Some(durable) = &handle.shared.durable {
-            // The head that the store was opened at stands for this one too.
-            durable.head_is_shown(&handle.shared.version.read().last_head);
-            durable.snapshot_if_due(&handle.shared);
-        }
-        Ok(Self(Arc::new(handle)))
+        Handle::start(founder, line, restored, conduct).map(|handle| Self(Arc::new(handle)))
     }
 
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.shared
+    pub(crate) fn reader(&self) -> &Reader {
+        &self.0.reader
+    }
+
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        &self.0.queue
     }
 
     /// Where the root is kept, and what that is worth.
@@ -136,7 +66,19 @@ impl Store {
 
     /// Counts for monitoring.
     pub fn stats(&self) -> Stats {
-        Stats::of(self.shared())
+        let (handle, witness) = (&self.0, self.reader().witness.as_ref());
+        let memory_bytes = handle.reader.version().pairs.memory_usage();
+        Stats {
+            renewals: handle.commits.renewals.load(Relaxed),
+            writes: handle.commits.writes.load(Relaxed),
+            confirmations: handle.reader.questions(),
+            integrity_failures: handle.alarm.integrity_failures(),
+            queued_bytes: handle.queue.queued_bytes(),
+            memory_bytes,
+            pool_depth: (handle.pool_depth)(),
+            witness_answers: witness.map(|watch| watch.outage().is_none()),
+            witness_fullness_ppm: witness.and_then(|watch| watch.fullness_ppm()),
+        }
     }
 
     /// Finds out whether an indeterminate write was applied, by sending its handover again.
@@ -171,65 +113,23 @@ impl Store {
     ///
     /// **An attacker who rolled that memory back has chosen this head.**
     pub fn danger_unconfirmed_head(&self) -> Head {
-        self.shared().version.read().last_head
+        self.reader().version().believed_head()
     }
 
     /// Seals what is queued, ends the store's threads and VMs, and returns the final head.
     ///
     /// Other clones get [`Error::Closed`] from then on. A durable store leaves its last Auth VM in the
-    /// daemon, if it has one, and opens again with that VM or with [`Builder::expect_head`].
+    /// daemon, if it has one, and opens again with that VM or with [`Builder::expect_head`](crate::Builder::expect_head).
     pub fn close(self) -> Result<Head, Error> {
-        let shared = self.shared();
-        shared.queue.check_may_wait()?;
-        let committer = self.0.stop().ok_or(Error::Closed)?;
-        shared.queue.check_no_early_failure()?;
-        let head = shared.alarm.watch(shared.confirmed_head());
-        drop(committer);
-        head
+        self.queue().check_may_wait()?;
+        let _keeps_the_auth_vm = self.0.stop().ok_or(Error::Closed)?;
+        self.queue().check_no_early_failure()?;
+        self.0.alarm.watch(self.reader().head())
     }
 
     /// Queues a job and waits for its round.
-    fn run(&self, work: Work) -> Result<crate::write::Verdict, Error> {
-        let shared = self.shared();
-        shared
-            .queue
-            .submit(work, Admission::BLOCKING)?
-            .wait(&shared.alarm)
-    }
-}
-
-impl Handle {
-    /// Lets the threads finish their work. The committer that is returned keeps the Auth VM alive.
-    fn stop(&self) -> Option<Committer> {
-        // A snapshot that is due is finished, or the log of a short-lived process would grow for ever.
-        let snapshotter = self
-            .shared
-            .durable
-            .as_ref()
-            .and_then(Durable::stop_snapshots);
-        if self.shared.queue.check_may_wait().is_ok() {
-            snapshotter.and_then(join);
-        }
-        self.shared.queue.close();
-        self.read_worker.stop().and_then(join);
-        self.signer.stop().and_then(join);
-        let committer = self.committer.lock().take();
-        let committer = committer.and_then(join);
-        self.witness_checker.stop().and_then(join);
-        committer
-    }
-}
-
-/// A closure or a waker may drop the last handle on one of the store's own threads, which then ends
-/// by itself.
-fn join<T>(thread: JoinHandle<T>) -> Option<T> {
-    let is_this_thread = thread.thread().id() == thread::current().id();
-    (!is_this_thread).then(|| thread.join().ok())?
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.stop();
+    fn run(&self, work: Work) -> Result<Verdict, Error> {
+        self.queue().submit(work, Admission::BLOCKING)?.wait()
     }
 }
 

@@ -1,28 +1,28 @@
 //! The store's blocking reads.
 
-use kvsev_merkle::{Map, Proof, ProveRangeError, RangeProof};
+use kvsev_core::read::Confirmed;
+use kvsev_merkle::{Proof, RangeProof};
 
 use super::Store;
-use crate::builder::Acknowledge;
+use super::range::{Bounds, KeyRange, Range};
 use crate::error::{BadInput, Error, check_key};
 use crate::head::Head;
-use crate::read::{Bounds, KeyRange, Range};
-use crate::state::{Lookup, Shared, accept};
+use crate::version::Version;
 
 impl Store {
     /// The value of `key`. `None` is a proved absence.
     ///
-    /// It hashes the key's path, and has the Auth VM confirm the root with a fresh challenge. For
-    /// many keys, [`get_many`](Self::get_many) is faster.
+    /// It hashes the key's path to a root that the Auth VM has confirmed, for this read or under a
+    /// [lease](crate::Protection::has_leases) that still runs. For many keys, [`get_many`](Self::get_many) is faster.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>, Error> {
         let key = key.as_ref();
-        self.read(Some(&[key]), |map| map.get(key))
+        self.read(Some(&[key]), |it, under| it.pairs.get(&under, key))
     }
 
     /// The values of `keys`, in order, from one version and under one confirmation.
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Vec<u8>>>, Error> {
         let keys: Vec<&[u8]> = keys.iter().map(AsRef::as_ref).collect();
-        self.read(Some(&keys), |map| map.get_many(&keys))
+        self.read(Some(&keys), |it, under| it.pairs.get_many(&under, &keys))
     }
 
     /// The pairs whose keys lie in `range`, in order. [`Range`] says what it sees of other writes.
@@ -48,7 +48,7 @@ impl Store {
 
     /// The number of pairs, which the root binds.
     pub fn len(&self) -> Result<u64, Error> {
-        self.read(None, Map::len)
+        self.read(None, |it, under| it.pairs.len(&under))
     }
 
     /// Whether there is no pair.
@@ -58,7 +58,15 @@ impl Store {
 
     /// The current head, confirmed by the Auth VM.
     pub fn head(&self) -> Result<Head, Error> {
-        self.after_earlier_writes(None, |shared| shared.show_head(&shared.version.read()))
+        self.read(None, |version, confirmed| {
+            let head = version.head(&confirmed)?;
+            // Its owner may name it at a later opening.
+            self.0
+                .upkeep
+                .iter()
+                .for_each(|it| it.durable.head_is_shown(&head));
+            Ok::<_, Error>(head)
+        })
     }
 
     /// A proof of the value or the absence of `key`, and the head under whose root it holds.
@@ -72,72 +80,51 @@ impl Store {
     /// ```
     pub fn prove(&self, key: impl AsRef<[u8]>) -> Result<(Head, Proof), Error> {
         let key = key.as_ref();
-        self.after_earlier_writes(Some(&[key]), |shared| {
-            shared.challenge(
-                |map| map.prove(key),
-                |found, answer| Ok((answer.head()?, accept(found, answer, Some(key))?)),
-            )
+        self.read(Some(&[key]), |version, under| {
+            Ok::<_, Error>((version.head(&under)?, version.pairs.prove(&under, key)?))
         })
     }
 
     /// A proof for each of `keys`, in order, and the one head under which they all hold.
     pub fn prove_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<(Head, Vec<Proof>), Error> {
         let keys: Vec<&[u8]> = keys.iter().map(AsRef::as_ref).collect();
-        self.after_earlier_writes(Some(&keys), |shared| {
-            shared.challenge(
-                |map| Vec::from_iter(keys.iter().map(|key| (map.prove(key), *key))),
-                |found, answer| {
-                    let judge = |(found, key)| accept(found, answer, Some(key));
-                    let proofs: Result<_, _> = found.into_iter().map(judge).collect();
-                    Ok((answer.head()?, proofs?))
-                },
-            )
+        self.read(Some(&keys), |version, under| {
+            let proofs = keys.iter().map(|key| version.pairs.prove(&under, key));
+            Ok::<_, Error>((version.head(&under)?, proofs.collect::<Result<_, _>>()?))
         })
     }
 
     /// A proof of every pair in `range`, and the head under whose root it holds.
     pub fn prove_range(&self, range: impl KeyRange) -> Result<(Head, RangeProof), Error> {
         let bounds = Bounds::of(&range)?;
-        let (start, end) = bounds.get();
-        self.after_earlier_writes(None, |shared| {
-            shared.challenge(
-                |map| map.prove_range(start, end),
-                |found, answer| {
-                    let found = match found {
-                        Ok(proof) => Ok(proof),
-                        Err(ProveRangeError::Damage(damage)) => Err(damage),
-                        Err(_) => return Err(BadInput::RangeTooLong.into()),
-                    };
-                    Ok((answer.head()?, accept(found, answer, None)?))
-                },
-            )
+        self.read(None, |version, under| {
+            let proof = version.pairs.prove_range(&under, bounds.get())?;
+            Ok::<_, Error>((version.head(&under)?, proof.ok_or(BadInput::RangeTooLong)?))
         })
     }
 
     /// A confirmed read of these keys, or with `None` of any.
-    pub(crate) fn read<T>(
+    #[inline]
+    pub(super) fn read<T, E: Into<Error>>(
         &self,
         keys: Option<&[&[u8]]>,
-        look: impl FnOnce(&Map) -> Lookup<T>,
+        look: impl FnOnce(&Version, Confirmed) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let first_key = keys.and_then(|keys| keys.first().copied());
-        self.after_earlier_writes(keys, |shared| shared.read(first_key, look))
+        self.after_earlier_writes(keys, || self.reader().read(look))
     }
 
     /// Reads once every acknowledged write to `keys` is sealed, and raises the alarm if it must.
+    #[inline]
     pub(super) fn after_earlier_writes<T>(
         &self,
         keys: Option<&[&[u8]]>,
-        read: impl FnOnce(&Shared) -> Result<T, Error>,
+        read: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, Error> {
-        keys.unwrap_or_default()
-            .iter()
-            .try_for_each(|key| check_key(key))?;
-        let shared = self.shared();
-        if self.0.acknowledge == Acknowledge::Queued {
-            shared.queue.wait_for(shared.queue.early_writes(keys)?)?;
-            shared.queue.check_no_early_failure()?;
+        (keys.unwrap_or_default().iter()).try_for_each(|key| check_key(key))?;
+        if self.acknowledges_early() {
+            self.queue().wait_for(self.queue().early_writes(keys)?)?;
+            self.queue().check_no_early_failure()?;
         }
-        shared.alarm.watch(read(shared))
+        self.0.alarm.watch(read())
     }
 }

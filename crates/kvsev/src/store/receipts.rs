@@ -2,9 +2,11 @@
 
 use kvsev_receipt::{Receipt, SignedHead};
 
-use super::{Pending, Store};
-use crate::error::{BadInput, Damage, Error, Finding, check_key};
-use crate::receipt::{Order, Reach, Unchecked};
+use super::Store;
+use crate::error::{BadInput, Error, Finding, check_key};
+use crate::lineage::Reach;
+use crate::pending::Pending;
+use crate::read::{Order, Unchecked};
 
 impl Store {
     /// Shows anyone, offline, what `key` holds now. `kvsev-receipt` and `kvsev verify-receipt` check it.
@@ -76,13 +78,14 @@ impl Store {
         let store = self.clone();
         Pending::new(async move {
             store.until_earlier_writes(None).await?;
-            let (shared, reach) = (store.shared(), Reach::Since(epoch));
-            let placed = store.0.signer.place(shared, order(&nonce, None, reach))?;
+            let placed = store
+                .reader()
+                .place(order(&nonce, None, Reach::Since(epoch)))?;
             let signed = placed.answered().await.and_then(|(parts, _)| {
-                let damage = |_| Damage::new(Finding::Receipt, None).into();
+                let damage = |_| Finding::Receipt.into();
                 parts.into_signed_head(&nonce).map_err(damage)
             });
-            shared.alarm.watch(signed)
+            store.0.alarm.watch(signed)
         })
     }
 
@@ -91,7 +94,7 @@ impl Store {
     /// Whoever checks its receipts must name that root, since no hardware vouches for them. On
     /// SEV-SNP there is none. It changes if the store [recovers](Self::recover) on a new one.
     pub fn software_sp_pin(&self) -> Option<[u8; 32]> {
-        self.shared().version.read().lineage.software_sp_pin
+        self.reader().version().lineage.software_sp_pin
     }
 
     fn wait_for_receipt(
@@ -100,9 +103,8 @@ impl Store {
         nonce: [u8; 32],
         reach: Reach,
     ) -> Result<Receipt, Error> {
-        self.after_earlier_writes(Some(&[key]), |_| {
-            let order = order(&nonce, Some(key), reach);
-            let placed = self.0.signer.place(self.shared(), order)?;
+        self.after_earlier_writes(Some(&[key]), || {
+            let placed = self.reader().place(order(&nonce, Some(key), reach))?;
             self.checked(placed.wait()?, nonce, key)
         })
     }
@@ -115,11 +117,13 @@ impl Store {
     ) -> Pending<Result<Receipt, Error>> {
         let (store, key) = (self.clone(), check_key(key).map(|()| key.to_vec()));
         Pending::new(async move {
-            let (key, shared) = (key?, store.shared());
-            store.until_earlier_writes(Some(&[&key])).await?;
-            let placed = (store.0.signer).place(shared, order(&nonce, Some(&key), reach))?;
+            let key = key?;
+            store
+                .until_earlier_writes(Some(std::slice::from_ref(&key)))
+                .await?;
+            let placed = store.reader().place(order(&nonce, Some(&key), reach))?;
             let answer = placed.answered().await;
-            (shared.alarm).watch(answer.and_then(|answer| store.checked(answer, nonce, &key)))
+            (store.0.alarm).watch(answer.and_then(|answer| store.checked(answer, nonce, &key)))
         })
     }
 
@@ -130,9 +134,8 @@ impl Store {
         key: &[u8],
     ) -> Result<Receipt, Error> {
         let issued = proof.and_then(|proof| parts.into_receipt(nonce, key.to_vec(), proof).ok());
-        let (receipt, is_absent) =
-            issued.ok_or_else(|| Damage::new(Finding::Receipt, Some(key)))?;
-        match is_absent && !self.0.gives_receipts_of_absence {
+        let (receipt, is_absent) = issued.ok_or_else(|| Finding::Receipt.at(Some(key)))?;
+        match is_absent && !self.0.conduct.gives_receipts_of_absence {
             true => Err(BadInput::AbsenceNotAllowed.into()),
             false => Ok(receipt),
         }

@@ -6,12 +6,12 @@ use std::sync::Weak;
 
 use super::Store;
 use crate::annex::{self, Annex};
-use crate::disk::FileError;
 use crate::durable::backup::{self, Source};
-use crate::durable::{Durable, Opened, upkeep};
-use crate::error::{BadInput, Damage, Error, Finding};
-use crate::head::Head;
+use crate::error::{BadInput, Error, FileError, Finding, Opened};
+use crate::head::{Head, leads_to};
 use crate::scrub::Scrub;
+use crate::upkeep::Upkeep;
+use crate::version::Version;
 
 /// What [`Store::repair`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Repair {
 impl Store {
     /// How a durable store was opened. A store in memory gives `None`.
     pub fn opened(&self) -> Option<Opened> {
-        self.durable().ok().map(|durable| durable.opened)
+        Some(self.upkeep().ok()?.durable.opened)
     }
 
     /// Checks every pair against a confirmed root, and then any tier's values and a durable store's files.
@@ -42,20 +42,20 @@ impl Store {
     /// # Ok::<(), kvsev::Error>(())
     /// ```
     pub fn scrub(&self) -> Result<Scrub, Error> {
-        let mut scrub = self.after_earlier_writes(None, |_| self.scrub_memory())?;
-        let (shared, alarm) = (self.shared(), &self.shared().alarm);
+        let mut scrub = self.after_earlier_writes(None, || self.scrub_memory())?;
+        let alarm = &self.0.alarm;
         // A scan would stop at the first damage, and the store needs a repair anyway.
         if scrub.is_clean() {
             self.scrub_annex(&mut scrub)?;
         }
         if !scrub.is_clean() {
             let first = scrub.damaged_keys.first().map(Vec::as_slice);
-            alarm.notice(&Damage::new(Finding::Data, first).into());
+            alarm.notice(&Finding::Data.at(first).into());
         }
-        if let Some(durable) = &shared.durable {
-            let in_files = alarm.watch(upkeep::check_files(shared, durable))?;
+        if let Ok(upkeep) = self.upkeep() {
+            let in_files = alarm.watch(upkeep.check_files())?;
             // The tier's comes first, since it may leave only this process with the values.
-            let in_tier = shared.annex().and_then(|it| annex::fault_of(&*it));
+            let in_tier = self.0.annex.get().and_then(|it| annex::fault_of(&*it));
             scrub.damaged_file = in_tier.or(in_files);
         }
         if let Some(error) = &scrub.damaged_file {
@@ -65,7 +65,7 @@ impl Store {
     }
 
     fn scrub_annex(&self, scrub: &mut Scrub) -> Result<(), Error> {
-        let annex = self.shared().annex();
+        let annex = self.0.annex.get();
         annex::check_at_hand(self.annex_id(), annex.as_deref())?;
         annex.map_or(Ok(()), |annex| scrub.add_annex(&*annex, self.range(..)))
     }
@@ -73,9 +73,8 @@ impl Store {
     fn scrub_memory(&self) -> Result<Scrub, Error> {
         let (mut scrub, mut next) = (Scrub::default(), Some(0));
         while let Some(first) = next {
-            let version = self.shared().version.read();
-            let step = version.map.scrub(&version.confirmed_head()?.root(), first);
-            drop(version);
+            let step = |it: &Version, under| Ok::<_, Error>(it.pairs.scrub(&under, first));
+            let step = self.reader().read(step)?;
             next = step.next;
             scrub.sound_pairs += step.sound_pairs;
             scrub.other_damage += step.other_damage;
@@ -85,11 +84,14 @@ impl Store {
         }
         scrub.damaged_keys.sort_unstable();
 
-        let version = self.shared().version.read();
-        let (head, earlier) = (version.confirmed_head()?, version.lineage.earlier.clone());
-        let is_line_intact = version.terms.is_intact();
-        drop(version);
-        scrub.other_damage += u64::from(!is_line_intact || !crate::head::leads_to(&earlier, &head));
+        let (head, earlier, is_line_intact) = self.reader().read(|it, under| {
+            Ok::<_, Error>((
+                it.head(&under)?,
+                it.lineage.earlier.clone(),
+                it.terms.is_intact(),
+            ))
+        })?;
+        scrub.other_damage += u64::from(!is_line_intact || !leads_to(&earlier, &head));
         Ok(scrub)
     }
 
@@ -110,16 +112,16 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn repair(&self) -> Result<Repair, Error> {
-        let (shared, durable) = (self.shared(), self.durable()?);
-        let repaired = match upkeep::rebuild_memory(shared, durable) {
-            Err(Error::File(fault)) => match upkeep::snapshot(shared, durable) {
+        let (upkeep, alarm) = (self.upkeep()?, &self.0.alarm);
+        let repaired = match upkeep.rebuild_memory() {
+            Err(Error::File(fault)) => match upkeep.snapshot() {
                 Err(Error::Damaged(_)) => Err(fault.into()),
                 outcome => outcome.map(|_| Repair::RewroteFiles(fault)),
             },
             outcome => outcome.map(|()| Repair::RebuiltMemory),
         };
-        let (mut repaired, mut scrub) = (shared.alarm.watch(repaired)?, Scrub::default());
-        if let Some(annex) = shared.annex()
+        let (mut repaired, mut scrub) = (alarm.watch(repaired)?, Scrub::default());
+        if let Some(annex) = self.0.annex.get()
             && let Some(fault) = annex::fault_of(&*annex)
         {
             annex.mend().map_err(annex::failure)?;
@@ -129,9 +131,7 @@ impl Store {
         }
         self.scrub_annex(&mut scrub)?;
         match scrub.damaged_keys.first() {
-            Some(key) => shared
-                .alarm
-                .watch(Err(Damage::new(Finding::Annex, Some(key)).into())),
+            Some(key) => alarm.watch(Err(Finding::Annex.at(Some(key)).into())),
             None => Ok(repaired),
         }
     }
@@ -141,9 +141,8 @@ impl Store {
     /// A durable store does this by itself as its log grows. Calling it shortens the next opening,
     /// and takes removed pairs out of the files.
     pub fn snapshot(&self) -> Result<Head, Error> {
-        let shared = self.shared();
         self.flush()?;
-        (shared.alarm).watch(upkeep::snapshot(shared, self.durable()?))
+        self.0.alarm.watch(self.upkeep()?.snapshot())
     }
 
     /// Writes the current version of a durable store to the new file `path`, and returns its head.
@@ -167,17 +166,17 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<Head, Error> {
-        let files = &self.durable()?.files;
-        self.after_earlier_writes(None, |shared| {
-            shared.queue.check_may_wait()?;
-            backup::to_path(files, path.as_ref(), shared)
+        let upkeep = self.upkeep()?;
+        self.after_earlier_writes(None, || {
+            self.queue().check_may_wait()?;
+            backup::to_path(&upkeep.durable.files, path.as_ref(), upkeep)
         })
     }
 
     /// Writes the backup into an empty file that is open for reading too, and that errors call `name`.
     #[doc(hidden)]
     pub fn backup_into(&self, file: File, name: &Path) -> Result<Head, Error> {
-        self.after_earlier_writes(None, |shared| shared.write_backup(Box::new(file), name))
+        self.after_earlier_writes(None, || self.upkeep()?.write_backup(Box::new(file), name))
     }
 
     /// The annex that a durable store's files record.
@@ -195,9 +194,9 @@ impl Store {
     /// The last heads, oldest first, which nothing confirms. They are good for refusing an annex.
     #[doc(hidden)]
     pub fn remembered_heads(&self) -> Vec<Head> {
-        let version = self.shared().version.read();
+        let version = self.reader().version();
         let earlier = version.lineage.earlier.iter().copied();
-        earlier.chain([version.last_head]).collect()
+        earlier.chain([version.believed_head()]).collect()
     }
 
     /// Records that the store is whole without its annex. No pair may point into that.
@@ -210,23 +209,22 @@ impl Store {
     #[doc(hidden)]
     pub fn attach(&self, annex: Weak<dyn Annex>) -> Result<(), Error> {
         let id = annex.upgrade().ok_or(Error::Closed)?.id();
-        if self.durable().is_ok() && id != self.annex_id() {
+        if self.upkeep().is_ok() && id != self.annex_id() {
             self.record_annex(id)?;
         }
-        *self.shared().annex.lock() = Some(annex);
+        *self.0.annex.0.lock() = Some(annex);
         Ok(())
     }
 
     fn annex_record(&self) -> Option<[u8; 32]> {
-        self.shared().version.read().terms.ties().annex()
+        self.reader().version().terms.ties().annex()
     }
 
     fn record_annex(&self, id: Option<[u8; 32]>) -> Result<(), Error> {
-        let shared = self.shared();
-        (shared.alarm).watch(upkeep::record_annex(shared, self.durable()?, id))
+        self.0.alarm.watch(self.upkeep()?.record_annex(id))
     }
 
-    fn durable(&self) -> Result<&Durable, BadInput> {
-        self.shared().durable.as_ref().ok_or(BadInput::NoDirectory)
+    fn upkeep(&self) -> Result<&Upkeep, BadInput> {
+        self.0.upkeep.as_ref().ok_or(BadInput::NoDirectory)
     }
 }

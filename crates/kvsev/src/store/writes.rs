@@ -1,14 +1,30 @@
 //! The store's blocking writes.
 
+use kvsev_core::write::Verdict;
+
 use super::Store;
 use crate::batch::Batch;
-use crate::builder::Acknowledge;
 use crate::error::Error;
-use crate::write::{Admission, Ticket, Transaction, Verdict, Work, transact};
+use crate::write::{Admission, Ticket, Transaction, Work};
 
 /// A bulk load is sealed in batches of about this size, so that readers never wait long.
 const LOAD_BATCH_PAIRS: usize = 8 << 10;
 const LOAD_BATCH_BYTES: usize = 8 << 20;
+
+/// When a write returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Acknowledge {
+    /// Once a new Auth VM holds a root that covers it.
+    #[default]
+    Sealed,
+    /// At once. **Writes since the last seal can be rolled back or lost.**
+    ///
+    /// [`Store::flush`](crate::Store::flush) waits for the seal. A read of a key with a queued write waits for it too, so
+    /// reads still see earlier writes. Transactions, compare-and-swap, `load` and `clear` always
+    /// wait for their seal.
+    Queued,
+}
 
 /// A compare-and-swap found another value than it expected, and changed nothing.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
@@ -27,7 +43,7 @@ impl std::fmt::Debug for Mismatch {
 
 pub(super) fn swap_result(verdict: Verdict) -> Result<(), Mismatch> {
     match verdict {
-        Verdict::Done => Ok(()),
+        Verdict::Done(_) => Ok(()),
         Verdict::Mismatch(current) => Err(Mismatch { current }),
     }
 }
@@ -69,7 +85,9 @@ impl Store {
     /// It reads none of them, so it also resets a damaged store. The store keeps its id, and its
     /// epochs go on.
     pub fn clear(&self) -> Result<(), Error> {
-        self.run(Work::Batch(Batch::clearing())).map(drop)
+        let mut batch = Batch::new();
+        batch.clear();
+        self.run(Work::Batch(batch)).map(drop)
     }
 
     /// Inserts any number of pairs, in batches, and returns how many there were once all are sealed.
@@ -85,19 +103,21 @@ impl Store {
             // The next batch is built while the last is sealed, but not queued until that has worked.
             let mut batch = Batch::new();
             while batch.len() < LOAD_BATCH_PAIRS
-                && batch.memory() < LOAD_BATCH_BYTES
+                && batch.writes.memory() < LOAD_BATCH_BYTES
                 && let Some((key, value)) = pairs.next()
             {
                 batch.insert(key, value);
             }
             self.finish(sealing.take())?;
-            batch.check()?;
+            batch.writes.check()?;
             if batch.is_empty() {
                 return Ok(count);
             }
             count += batch.len() as u64;
-            let queue = &self.shared().queue;
-            sealing = Some(queue.submit(Work::Batch(batch), Admission::BLOCKING)?);
+            sealing = Some(
+                self.queue()
+                    .submit(Work::Batch(batch), Admission::BLOCKING)?,
+            );
         }
     }
 
@@ -149,7 +169,7 @@ impl Store {
         &self,
         body: impl FnOnce(&mut Transaction) -> Result<T, E>,
     ) -> Result<T, E> {
-        transact(self.shared(), body)
+        self.queue().transact(body)
     }
 
     /// Waits until every write queued so far is sealed or has failed.
@@ -157,7 +177,7 @@ impl Store {
     /// Under [`Acknowledge::Queued`], success means that no acknowledged write has failed. Other
     /// writes report to their own callers.
     pub fn flush(&self) -> Result<(), Error> {
-        let queue = &self.shared().queue;
+        let queue = self.queue();
         queue.wait_for(queue.last_job())?;
         queue.check_no_early_failure()
     }
@@ -167,21 +187,25 @@ impl Store {
     /// Any thread's writes since the last successful [`flush`](Self::flush) may be missing from
     /// then on, although they were acknowledged.
     pub fn danger_forget_failed_writes(&self) -> Result<(), Error> {
-        let queue = &self.shared().queue;
+        let queue = self.queue();
         queue.wait_for(queue.last_job())?;
         queue.forget_early_failures();
         Ok(())
     }
 
+    pub(super) fn acknowledges_early(&self) -> bool {
+        self.0.conduct.acknowledge == Acknowledge::Queued
+    }
+
     /// Queues a batch. There is no ticket if it is acknowledged already.
     pub(super) fn submit(&self, batch: Batch, blocking: bool) -> Result<Option<Ticket>, Error> {
-        let early = self.0.acknowledge == Acknowledge::Queued;
+        let early = self.acknowledges_early();
         let admission = Admission { blocking, early };
-        let ticket = self.shared().queue.submit(Work::Batch(batch), admission)?;
+        let ticket = self.queue().submit(Work::Batch(batch), admission)?;
         Ok((!early).then_some(ticket))
     }
 
     fn finish(&self, ticket: Option<Ticket>) -> Result<(), Error> {
-        ticket.map_or(Ok(()), |ticket| ticket.wait(&self.shared().alarm).map(drop))
+        ticket.map_or(Ok(()), |ticket| ticket.wait().map(drop))
     }
 }

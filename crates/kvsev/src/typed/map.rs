@@ -8,10 +8,14 @@ use std::ops::{Bound, RangeBounds};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::key::{self, AsKey, Key, Prefix};
-use super::sample::Sample;
-use super::value::{self, Undecodable};
-use crate::{Batch, Error, Pending, Store, Transaction};
+use super::value;
+use crate::batch::Batch;
+use crate::error::{Error, Undecodable};
+use crate::pending::Pending;
+use crate::schema::Sample;
+use crate::schema::key::{self, AsKey, Key, Prefix};
+use crate::store::{self, Store};
+use crate::write::Transaction;
 
 /// A byte that no UTF-8 text has, and the version of the encodings of keys and values.
 const TYPED_V1: [u8; 2] = [0xff, 1];
@@ -42,14 +46,14 @@ mod sealed {
 impl sealed::Write for Transaction {
     fn put(&mut self, sample: Sample, value: Option<&[u8]>) {
         self.write(&sample.key, value);
-        self.note(sample);
+        sample.note_in(&mut self.batch.samples);
     }
 }
 
 impl sealed::Write for Batch {
     fn put(&mut self, sample: Sample, value: Option<&[u8]>) {
-        self.write(&sample.key, value);
-        self.note(sample);
+        self.writes.write(&sample.key, value);
+        sample.note_in(&mut self.samples);
     }
 }
 
@@ -199,7 +203,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
         Sample::new::<K>(self.name, self.namespace().len(), stored_key)
     }
 
-    fn typed(&self, store: &Store, stored: crate::Range, bound: Option<Vec<u8>>) -> Range<K, V> {
+    fn typed(&self, store: &Store, stored: store::Range, bound: Option<Vec<u8>>) -> Range<K, V> {
         Range {
             map: self.clone(),
             stored,
@@ -231,7 +235,7 @@ impl<K, V> fmt::Debug for Map<K, V> {
 #[must_use = "a range reads nothing until it is iterated"]
 pub struct Range<K, V> {
     map: Map<K, V>,
-    stored: crate::Range,
+    stored: store::Range,
     /// A bound. Keys of another type may lie outside it, whatever their values are.
     unchecked: Option<(Store, Sample)>,
     /// The key that the check found.

@@ -72,14 +72,12 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod check;
 mod fingerprint;
-mod key;
 mod map;
 mod nesting;
-mod sample;
 mod value;
 
-pub use self::key::{AsKey, Key, Prefix};
 pub use self::map::{Map, Range, Writer};
-pub(crate) use self::sample::Sample;
-pub use self::value::Undecodable;
+pub use crate::error::Undecodable;
+pub use crate::schema::key::{AsKey, Key, Prefix};

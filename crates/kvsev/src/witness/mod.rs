@@ -1,20 +1,20 @@
 //! A record of the latest head on other machines, which no replay of this one can reach.
 
-mod lease;
+mod interval;
 mod watch;
 
 use sha2::{Digest, Sha256};
 
-pub(crate) use self::watch::{
-    DEFAULT_INTERVAL, Move, Reading, Setback, Turn, Watch, keep_checking,
-};
+pub(crate) use self::watch::{Reading, Turn, Watch};
+use crate::error::WitnessError;
 use crate::head::Head;
 
 /// One register on other machines, which holds a store's latest head. `kvsev-etcd` has one.
 ///
 /// Both calls must be linearizable, must return within a deadline, and must send `challenge` to the
 /// witness and take [`Testimony::echo`] from its authenticated reply. The state of a TLS connection
-/// is rewound with the store's memory, so TLS alone does not make a reply fresh.
+/// is rewound with the store's memory, so TLS alone does not make a reply fresh. Unless the store has
+/// leases, its reads wait for a [`read`](Self::read), which those that wait together share.
 ///
 /// ```
 /// use std::sync::{Arc, Mutex};
@@ -78,7 +78,7 @@ pub struct WitnessRecord {
     /// The latest committed head.
     pub head: Head,
     /// Drawn for the swap that put it there. Two copies of a store that make the same write reach
-    /// the same head, and this tells which of them won.
+    /// the same head, and this tells which of them won. It also says whether the winner has leases.
     pub mark: [u8; 16],
 }
 
@@ -118,63 +118,5 @@ impl Testimony {
     pub fn of_register(mut self, name: impl AsRef<[u8]>) -> Self {
         self.register = Some(Sha256::digest(name).into());
         self
-    }
-}
-
-/// Why an exchange with a [`Witness`] gave no answer.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum WitnessError {
-    /// The request had no effect, and never will: it was not sent, or the witness turned it away.
-    #[error("cannot use the witness: {0}")]
-    NoEffect(String),
-    /// The request may have had its effect, or may have it yet.
-    #[error("no answer from the witness: {0}")]
-    NoAnswer(String),
-    /// The reply did not echo the challenge.
-    #[error("the witness's reply was to another request")]
-    NotFresh,
-    /// The witness has not confirmed this head within the interval.
-    #[error("the witness has not confirmed this head within the interval")]
-    Overdue,
-}
-
-/// The witness holds another head than the store: a copy of the store went on, or one of the two
-/// was rolled back.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the store is at epoch {}, but {}", own.epoch(), self.difference())]
-pub struct Superseded {
-    own: Box<Head>,
-    witnessed: Option<Box<Head>>,
-}
-
-impl Superseded {
-    pub(crate) fn new(own: Head, witnessed: Option<Head>) -> Self {
-        let (own, witnessed) = (Box::new(own), witnessed.map(Box::new));
-        Self { own, witnessed }
-    }
-
-    /// The head that the store took for the latest.
-    pub fn own_head(&self) -> Head {
-        *self.own
-    }
-
-    /// The head that the witness holds, if any.
-    pub fn witnessed_head(&self) -> Option<Head> {
-        self.witnessed.as_deref().copied()
-    }
-
-    fn difference(&self) -> String {
-        let Some(witnessed) = &self.witnessed else {
-            return "its witness holds no head".into();
-        };
-        let meaning = if witnessed.0.store_id != self.own.0.store_id {
-            " of another store"
-        } else if witnessed.epoch() < self.own.epoch() {
-            ": the witness was rolled back, or the store ran without it"
-        } else {
-            ": another copy went on, or this one was rolled back"
-        };
-        format!("its witness holds epoch {}{meaning}", witnessed.epoch())
     }
 }

@@ -1,28 +1,33 @@
 //! The store's side of its witness: it moves the head there, checks it, and stops the store.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use auth_protocol::Challenge;
+use kvsev_core::commit::Swap;
+use kvsev_core::lease::Leases;
+use kvsev_core::read::{Doubt, Word};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::lease::{Lease, Moment};
-use super::{Superseded, Testimony, Witness, WitnessError, WitnessRecord};
+use super::interval::{LastWord, Moment};
+use super::{Testimony, Witness, WitnessRecord};
 use crate::entropy;
-use crate::error::{Cause, Error};
+use crate::error::{Cause, Error, Superseded, WitnessError};
 use crate::head::Head;
-use crate::state::Shared;
 
-pub(crate) const DEFAULT_INTERVAL: Duration = Duration::from_secs(3);
+/// A strict store that is idle still checks after a third of this, to raise the alarm.
+const IDLE_INTERVAL: Duration = Duration::from_secs(3);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// How soon a witness that failed is tried again, at the latest.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Watch {
     witness: Arc<dyn Witness>,
-    lease: Lease,
-    /// Whether the witness may be a step ahead of the store. Its lock is the [`Turn`].
-    moving: Mutex<bool>,
+    is_strict: bool,
+    last_word: LastWord,
+    /// When the last swap was sent, while the witness may be a step ahead of the store. Its lock is
+    /// the [`Turn`].
+    moving: Mutex<Option<Moment>>,
     /// Why the last exchange failed, if it did.
     outage: Mutex<Option<WitnessError>>,
     superseded: OnceLock<Superseded>,
@@ -30,85 +35,75 @@ pub(crate) struct Watch {
     register: OnceLock<Option<[u8; 32]>>,
 }
 
-/// One step of the head at the witness. It is sent until it has an answer.
-pub(crate) struct Move {
-    from: Option<Head>,
-    to: WitnessRecord,
-    /// Whether an earlier try may have had its effect.
-    sent: bool,
-    /// When the try began that the witness confirmed.
-    confirmed: Option<Moment>,
-}
-
 /// What a witness holds, and which register says so.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
     pub(crate) head: Option<Head>,
+    pub(crate) leases: Leases,
     pub(crate) register: Option<[u8; 32]>,
-}
-
-/// Why a move was not confirmed.
-pub(crate) enum Setback {
-    /// It was not made, and never will be. The error is what to tell the writer.
-    NotMade(Error),
-    /// It may have been made, or may be yet.
-    Unknown(Cause),
 }
 
 /// The right to talk to the witness. A writer keeps it until readers see the new head, so that no
 /// check mistakes a write in progress for another copy's.
 pub(crate) struct Turn<'a> {
     watch: &'a Watch,
-    moving: MutexGuard<'a, bool>,
+    moving: MutexGuard<'a, Option<Moment>>,
 }
 
-impl Move {
-    pub(crate) fn new(from: Option<Head>, to: Head) -> Result<Self, Error> {
-        Ok(Self {
-            from,
-            to: WitnessRecord::new(to, entropy::fresh()?),
-            sent: false,
-            confirmed: None,
-        })
-    }
-
-    pub(crate) fn is_confirmed(&self) -> bool {
-        self.confirmed.is_some()
-    }
-}
-
-impl From<Setback> for Error {
-    fn from(setback: Setback) -> Self {
-        match setback {
-            Setback::NotMade(Error::NotApplied(cause)) | Setback::Unknown(cause) => {
-                Error::Unavailable(cause)
-            }
-            Setback::NotMade(error) => error,
-        }
+fn word(testimony: Testimony) -> Word {
+    Word {
+        record: testimony.record.map(|record| (record.head.0, record.mark)),
+        echo: testimony.echo,
     }
 }
 
 impl Watch {
-    pub(crate) fn new(witness: Arc<dyn Witness>, interval: Duration) -> Self {
+    /// Without an `interval` it is strict.
+    pub(crate) fn new(witness: Arc<dyn Witness>, interval: Option<Duration>) -> Self {
         Self {
             witness,
-            lease: Lease::new(interval.max(SHORTEST_INTERVAL)),
-            moving: Mutex::new(false),
+            is_strict: interval.is_none(),
+            last_word: LastWord::new(interval.unwrap_or(IDLE_INTERVAL).max(SHORTEST_INTERVAL)),
+            moving: Mutex::new(None),
             outage: Mutex::new(None),
             superseded: OnceLock::new(),
             register: OnceLock::new(),
         }
     }
 
-    pub(crate) fn interval(&self) -> Duration {
-        self.lease.interval
+    pub(crate) fn is_strict(&self) -> bool {
+        self.is_strict
+    }
+
+    /// For how long a copy that was left behind can give old values.
+    pub(crate) fn interval(&self) -> Option<Duration> {
+        (!self.is_strict).then_some(self.last_word.interval)
+    }
+
+    /// How often to [`tend`](Self::tend).
+    pub(crate) fn pause(&self) -> Duration {
+        (self.last_word.interval / 6).min(LONGEST_PAUSE)
     }
 
     pub(crate) fn turn(&self) -> Turn<'_> {
-        let moving = self.moving.lock();
-        Turn {
-            watch: self,
-            moving,
+        let (watch, moving) = (self, self.moving.lock());
+        Turn { watch, moving }
+    }
+
+    pub(crate) fn try_turn(&self) -> Option<Turn<'_>> {
+        let (watch, moving) = (self, self.moving.try_lock()?);
+        Some(Turn { watch, moving })
+    }
+
+    /// Compares the witness with the store's `own` head, if that is due.
+    pub(crate) fn tend(&self, own: impl FnOnce() -> Head) -> Result<(), Error> {
+        self.check_not_superseded()?;
+        let (turn, own) = (self.turn(), own());
+        // Under load, the writes keep the word fresh.
+        let is_due = self.last_word.left(own.epoch()) < self.last_word.interval / 3 * 2;
+        match turn.moving.is_none() && (is_due || self.outage().is_some()) {
+            true => turn.renew(own),
+            false => Ok(()),
         }
     }
 
@@ -116,9 +111,8 @@ impl Watch {
         (self.superseded.get()).map_or(Ok(()), |found| Err(found.clone().into()))
     }
 
-    pub(crate) fn check_may_read(&self, epoch: u64) -> Result<(), Error> {
-        self.check_not_superseded()?;
-        if self.lease.left(epoch).is_zero() {
+    pub(crate) fn check_within_interval(&self, epoch: u64) -> Result<(), Error> {
+        if !self.is_strict && self.last_word.left(epoch).is_zero() {
             let why = self.outage().unwrap_or(WitnessError::Overdue);
             return Err(Error::Unavailable(why.into()));
         }
@@ -142,10 +136,10 @@ impl Watch {
 
     fn exchange(
         &self,
-        ask: impl FnOnce([u8; 16]) -> Result<Testimony, WitnessError>,
+        challenge: Challenge,
+        ask: impl FnOnce(&dyn Witness) -> Result<Testimony, WitnessError>,
     ) -> Result<Testimony, WitnessError> {
-        let challenge = entropy::fresh().map_err(|e| WitnessError::NoEffect(e.to_string()))?;
-        let testimony = ask(challenge).and_then(|testimony| {
+        let testimony = ask(&*self.witness).and_then(|testimony| {
             if testimony.echo != challenge {
                 return Err(WitnessError::NotFresh);
             }
@@ -161,125 +155,102 @@ impl Watch {
         testimony
     }
 
-    fn stop_for_good(&self, own: Head, witnessed: Option<Head>) -> Error {
-        let found = || Superseded::new(own, witnessed);
+    fn read(&self, challenge: Challenge) -> Result<Testimony, Error> {
+        let testimony = self.exchange(challenge, |witness| witness.read(challenge));
+        testimony.map_err(|why| Error::Unavailable(why.into()))
+    }
+
+    pub(crate) fn stop_for_good(
+        &self,
+        own: auth_protocol::Head,
+        witnessed: Option<auth_protocol::Head>,
+    ) -> Error {
+        let found = || Superseded::new(Head(own), witnessed.map(Head));
         self.superseded.get_or_init(found).clone().into()
     }
 }
 
 impl Turn<'_> {
+    pub(crate) fn pass_on(self) {
+        MutexGuard::unlock_fair(self.moving);
+    }
+
     /// What the witness holds now.
     pub(crate) fn read(&self) -> Result<Reading, Error> {
-        let watch = self.watch;
-        let testimony = watch.exchange(|challenge| watch.witness.read(challenge));
-        let testimony = testimony.map_err(|why| Error::Unavailable(why.into()))?;
+        let Testimony {
+            record, register, ..
+        } = self.watch.read(entropy::fresh()?)?;
         Ok(Reading {
-            head: testimony.record.map(|record| record.head),
-            register: testimony.register,
+            head: record.map(|record| record.head),
+            leases: record.map_or(Leases::Off, |record| Leases::stamped_on(&record.mark)),
+            register,
         })
     }
 
-    /// Waits until a `lease` that began before the last swap has run out, and then renews its own.
-    pub(crate) fn outwait(&self, lease: Duration, own: Head) -> Result<(), Error> {
+    /// The witness's part in a question.
+    pub(crate) fn check(&self, challenge: Challenge) -> Result<Word, Error> {
+        match *self.moving {
+            Some(_) => Err(Error::Unavailable(Cause::EarlierWriteUnresolved)),
+            None => self.watch.read(challenge).map(word),
+        }
+    }
+
+    /// Waits until an `interval` that began before the last swap has run out, and then begins its own.
+    pub(crate) fn outwait(&self, interval: Duration, own: Head) -> Result<(), Error> {
         // The other holder's clock may be slower.
-        std::thread::sleep(lease.saturating_add(lease / 32));
+        std::thread::sleep(interval.saturating_add(interval / 32));
         self.renew(own)
     }
 
     fn renew(&self, own: Head) -> Result<(), Error> {
         let asked = Moment::now();
         match self.read()?.head {
-            Some(head) if head == own => self.watch.lease.grant(own.epoch(), asked),
-            other => return Err(self.watch.stop_for_good(own, other)),
+            Some(head) if head == own => self.watch.last_word.grant(own.epoch(), asked),
+            other => return Err(self.watch.stop_for_good(own.0, other.map(|head| head.0))),
         }
         Ok(())
     }
 
-    /// Commits `step`, unless that is done. Checks pause until the store has [`arrived`](Self::arrived).
-    pub(crate) fn commit(&mut self, step: &mut Move) -> Result<(), Setback> {
-        if step.is_confirmed() {
+    /// Tries to make `swap`, unless that is done. Checks pause until the store has
+    /// [`arrived`](Self::arrived), unless the swap has surely not been made.
+    pub(crate) fn commit(&mut self, swap: &mut Swap) -> Result<(), Error> {
+        if swap.is_made() {
             return Ok(());
         }
-        let (watch, asked) = (self.watch, Moment::now());
-        let swap = |challenge| watch.witness.swap(step.from.as_ref(), &step.to, challenge);
-        let found = match watch.exchange(swap) {
-            Ok(found) => found.record,
-            Err(why @ WitnessError::NoEffect(_)) if !step.sent => {
-                return Err(Setback::NotMade(Error::NotApplied(why.into())));
+        let (watch, asked, challenge) = (self.watch, Moment::now(), entropy::fresh()?);
+        let (from, (to, mark)) = swap.send();
+        let (expected, new) = (from.map(Head), WitnessRecord::new(Head(to), mark));
+        let send = |witness: &dyn Witness| witness.swap(expected.as_ref(), &new, challenge);
+        let heard = watch
+            .exchange(challenge, send)
+            .map(|it| swap.hear(&challenge, word(it)));
+        if let Err(WitnessError::NoEffect(_)) = heard {
+            swap.turned_away();
+        }
+        if swap.may_be_made() {
+            *self.moving = Some(asked);
+        }
+        match heard {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(Doubt::Superseded(found))) => {
+                Err(watch.stop_for_good(from.unwrap_or(to), found))
             }
-            Err(why) => {
-                (step.sent, *self.moving) = (true, true);
-                return Err(Setback::Unknown(why.into()));
-            }
-        };
-        if found == Some(step.to) {
-            (step.confirmed, *self.moving) = (Some(asked), true);
-            return Ok(());
-        }
-        let found = found.map(|record| record.head);
-        let superseded = watch.stop_for_good(step.from.unwrap_or(step.to.head), found);
-        // Whoever went further may have gone on from this very step, if they had its log.
-        let epoch = step.to.head.epoch();
-        let may_follow = |head: Head| match head.epoch().checked_sub(epoch) {
-            Some(1) => head.0.previous == step.to.head.0.hash(),
-            Some(2..) => step.sent,
-            _ => false,
-        };
-        Err(match found.is_some_and(may_follow) && step.from.is_some() {
-            true => Setback::Unknown(Cause::Superseded),
-            false => Setback::NotMade(superseded),
-        })
-    }
-
-    /// Lets readers see the head that `step` committed.
-    pub(crate) fn arrived(&mut self, step: &Move) {
-        if let Some(asked) = step.confirmed {
-            self.watch.lease.grant(step.to.head.epoch(), asked);
-            *self.moving = false;
+            Ok(Err(_)) => Err(Error::Unavailable(WitnessError::NotFresh.into())),
+            Err(why) => Err(Error::Unavailable(why.into())),
         }
     }
 
-    /// Compares the witness with the head under which readers check their answers.
-    fn check(&self, shared: &Shared) -> Result<(), Error> {
-        let watch = self.watch;
-        watch.check_not_superseded()?;
-        let own = shared.version.read().anchor().map(|a| a.unconfirmed_head());
-        let (Ok(own), false) = (own, *self.moving) else {
-            return Ok(());
-        };
-        // Under load, the writes keep the lease fresh.
-        let is_due = watch.lease.left(own.epoch()) < watch.lease.interval / 3 * 2;
-        if is_due || watch.outage().is_some() {
-            self.renew(own)?;
+    /// Lets readers see the head that the last swap committed.
+    pub(crate) fn arrived(&mut self, head: Head) {
+        if let Some(asked) = self.moving.take() {
+            self.watch.last_word.grant(head.epoch(), asked);
         }
-        Ok(())
     }
-}
 
-#[cfg(feature = "danger-tamper")]
-impl Turn<'_> {
     /// Puts back the state just after a check of `epoch`.
+    #[cfg(feature = "danger-tamper")]
     pub(crate) fn replay(&mut self, epoch: u64) {
-        self.watch.lease.grant(epoch, Moment::now());
-        *self.moving = false;
-    }
-
-    /// Does what the end of the interval would.
-    pub(crate) fn skip_interval(&self, shared: &Shared) -> Result<(), Error> {
-        self.watch.lease.end();
-        self.check(shared)
-    }
-}
-
-/// Checks the witness until `stop` is disconnected. It has a thread of its own, so that a long
-/// transaction or a large batch does not stop reads.
-pub(crate) fn keep_checking(shared: &Shared, stop: &Receiver<()>) {
-    let Some(watch) = &shared.witness else { return };
-    let pause = (watch.lease.interval / 6).min(LONGEST_PAUSE);
-    while stop.recv_timeout(pause) != Err(RecvTimeoutError::Disconnected) {
-        let checked = watch.turn().check(shared);
-        if let Err(error) = checked {
-            shared.alarm.notice(&error);
-        }
+        self.watch.last_word.grant(epoch, Moment::now());
+        *self.moving = None;
     }
 }

@@ -1,142 +1,151 @@
-//! One write's way from the old version to the new: commit at the witness, hand over, show.
+//! Carries a commit's messages, and shows its version once the core lets it.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
-
-use auth_protocol::owner::{Epoch, Renewal};
-use kvsev_merkle::Map;
-use parking_lot::RwLockWriteGuard;
+use kvsev_core::commit::{Commit, Fate, Setback, Step};
+use kvsev_core::read::Arrival;
+use kvsev_core::write::Change;
+use parking_lot::MutexGuard;
 use snp_mailbox::{Guest, HostError};
 
-use super::change::Change;
-use crate::anchor::{Anchor, Ending, Handover};
+use crate::anchor::{is_fatal, repeat};
 use crate::entropy;
-use crate::error::{Cause, Error, OpenQuestion};
+use crate::error::{Cause, Error};
 use crate::head::Head;
-use crate::state::{Shared, Version};
-use crate::witness::{Move, Setback, Turn};
+use crate::read::{Reader, Wire};
+use crate::witness::Turn;
 
 /// The two versions on either side of a renewal.
 pub(super) struct Crossing {
-    pub(super) stage: Stage,
-    pub(super) old_epoch: Epoch,
-    pub(super) after: Head,
-    pub(super) change: Change,
+    pub(super) commit: Commit,
+    /// The old Auth VM, once it has been taken from the readers.
+    pub(super) current: Option<Box<dyn Guest>>,
+    pub(super) successor: Option<Box<dyn Guest>>,
+    /// `None` once the pairs have it.
+    pub(super) change: Option<Change>,
     pub(super) writes: usize,
-    /// The step at the witness, if the store has one. Once that is made, there is no way back.
-    pub(super) step: Option<Move>,
 }
 
-pub(super) enum Stage {
-    /// Readers still have the old Auth VM.
-    Prepared(Box<Renewal>, Box<dyn Guest>),
-    /// The host may deliver the handover at any time, whatever it tells us.
-    Sent(Handover),
-    /// The line cannot finish it.
-    Stranded,
+/// What keeps readers waiting. They wait for the first try, and fail during later ones.
+#[derive(Default)]
+struct Held<'a> {
+    wire: Option<MutexGuard<'a, Wire>>,
+    turn: Option<Turn<'a>>,
 }
-
-pub(super) enum Progress {
-    /// The store has gone on, from the new version or else from the old.
-    Ended(Result<(), Error>),
-    Stuck(Box<Crossing>, Cause),
-}
-
-/// What a handover leaves over. It is dropped once readers are let in again.
-type Spent = (Box<dyn Guest>, Option<Map>);
 
 impl Crossing {
-    pub(super) fn before(&self) -> Head {
-        Head(*self.old_epoch.head())
-    }
-
-    pub(super) fn question(&self, cause: Cause) -> Arc<OpenQuestion> {
-        Arc::new(OpenQuestion {
-            before: self.before(),
-            after: self.after,
-            cause,
-            settled_on: OnceLock::new(),
-        })
-    }
-
-    /// Goes as far as it can. After a failure it can be called again, and sends the same bytes.
-    pub(super) fn advance(mut self, shared: &Shared) -> Progress {
-        let mut turn = shared.witness.as_ref().map(|witness| witness.turn());
-        if let (Some(turn), Some(step)) = (&mut turn, &mut self.step) {
-            match turn.commit(step) {
-                Ok(()) => {}
-                Err(Setback::NotMade(error)) => return Progress::Ended(Err(error)),
-                Err(Setback::Unknown(cause)) => return Progress::Stuck(Box::new(self), cause),
-            }
+    /// Goes as far as it can. After an error, the commit's fate says what became of the write.
+    pub(super) fn advance(
+        &mut self,
+        reader: &Reader,
+        log: impl FnMut(&Commit) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut held = Held::default();
+        let outcome = (self.drive(reader, &mut held, log))
+            .and_then(|arrival| self.show(reader, &mut held, arrival));
+        if let Err(Error::NotApplied(cause)) = &outcome
+            && is_fatal(cause)
+        {
+            self.commit.strand();
         }
+        if self.commit.fate() == Fate::NotApplied
+            && let Some(current) = self.current.take()
+        {
+            **held.wire.get_or_insert_with(|| reader.wire()) = Ok(current);
+        }
+        outcome
+    }
 
-        // Readers wait for the first try. During later ones they fail, so they need not wait.
-        let mut locked = None;
-        let mut handover = match std::mem::replace(&mut self.stage, Stage::Stranded) {
-            Stage::Prepared(renewal, successor) => {
-                let version = locked.insert(shared.version.write());
-                match take_current(version) {
-                    Ok(current) => Handover::new(*renewal, current, successor),
-                    Err(error) if self.step.is_none() => return Progress::Ended(Err(error)),
-                    Err(_) => return Progress::Stuck(Box::new(self), HostError::Gone.into()),
+    fn drive<'a>(
+        &mut self,
+        reader: &'a Reader,
+        held: &mut Held<'a>,
+        mut log: impl FnMut(&Commit) -> Result<(), Error>,
+    ) -> Result<Arrival, Error> {
+        loop {
+            let challenge = entropy::fresh()?;
+            let (guest, request) = match self.commit.step(&challenge) {
+                Step::Log => {
+                    log(&self.commit)?;
+                    self.commit.logged();
+                    continue;
                 }
-            }
-            Stage::Sent(handover) => handover,
-            Stage::Stranded => return Progress::Stuck(Box::new(self), HostError::Gone.into()),
-        };
-        let challenge = entropy::fresh().map_err(|_| Cause::NoEntropy);
-        match challenge.and_then(|challenge| handover.drive(&challenge)) {
-            Ok(Ending::Declined(reason)) if self.step.is_some() => {
-                Progress::Stuck(Box::new(self), Cause::Declined(reason))
-            }
-            Ok(ending) => {
-                let version = locked.unwrap_or_else(|| shared.version.write());
-                let (outcome, _spent) = self.conclude(shared, version, turn, handover, ending);
-                Progress::Ended(outcome)
-            }
-            Err(cause) => {
-                self.stage = Stage::Sent(handover);
-                Progress::Stuck(Box::new(self), cause)
+                Step::Swap(swap) => {
+                    let watch = reader.witness.as_ref().ok_or(Error::Closed)?;
+                    match held.turn.insert(watch.turn()).commit(swap) {
+                        Err(Error::Unavailable(cause)) => return Err(Error::NotApplied(cause)),
+                        made => made?,
+                    }
+                    continue;
+                }
+                Step::AskCurrent(request) => {
+                    if self.current.is_none() {
+                        let taken = take_current(held.wire.insert(reader.wire()));
+                        self.current = Some(taken.inspect_err(|_| self.commit.not_sent())?);
+                    }
+                    (&mut self.current, Some(request))
+                }
+                Step::RetireCurrent => (&mut self.current, None),
+                Step::AskSuccessor(request) => (&mut self.successor, Some(request)),
+            };
+            let step = || {
+                let guest = guest.as_mut().ok_or(HostError::Gone)?;
+                let Some(request) = &request else {
+                    guest.retire()?;
+                    self.commit.current_retired();
+                    return Ok(Ok(None));
+                };
+                let (reply, version) = (guest.call(request)?, reader.version());
+                match (self.commit).receive(
+                    &challenge,
+                    reply,
+                    &version.believed,
+                    reader.clock.now(),
+                ) {
+                    Err(Setback::Reply(bad)) => Err(bad.into()),
+                    settled => Ok(settled.map_err(Cause::from)),
+                }
+            };
+            if let Some(arrival) = repeat(step).flatten().map_err(Error::NotApplied)? {
+                return Ok(arrival);
             }
         }
     }
 
-    /// Goes on from the version that the ending names.
-    fn conclude(
-        self,
-        shared: &Shared,
-        mut version: RwLockWriteGuard<'_, Version>,
-        turn: Option<Turn<'_>>,
-        handover: Handover,
-        ending: Ending,
-    ) -> (Result<(), Error>, Spent) {
-        match ending {
-            Ending::Sealed(epoch) => {
-                version.lineage.passed(self.before());
-                version.last_head = self.after;
-                let old_map = version.apply(self.change);
-                version.anchor = Ok(Anchor::new(*epoch, handover.successor, shared));
-                if let (Some(mut turn), Some(step)) = (turn, &self.step) {
-                    turn.arrived(step);
-                }
-                let counters = &shared.counters;
-                counters.renewals.fetch_add(1, Relaxed);
-                counters.writes.fetch_add(self.writes as u64, Relaxed);
-                (Ok(()), (handover.current, old_map))
-            }
-            Ending::Declined(reason) => {
-                version.anchor = Ok(Anchor::new(self.old_epoch, handover.current, shared));
-                let declined = Error::NotApplied(Cause::Declined(reason));
-                (Err(declined), (handover.successor, None))
-            }
+    fn show<'a>(
+        &mut self,
+        reader: &'a Reader,
+        held: &mut Held<'a>,
+        arrival: Arrival,
+    ) -> Result<(), Error> {
+        // Freeing the old VM overlaps the wait.
+        self.current = None;
+        if held.turn.is_none() && held.wire.is_none() {
+            held.turn = reader.witness.as_ref().map(|watch| watch.turn());
         }
+        let wire = held.wire.get_or_insert_with(|| reader.wire());
+        // The old version serves out its lease. Applying the change overlaps the rest of the wait.
+        let lease_end = reader.version().believed.lease_hint().end;
+        let clock = &reader.clock;
+        (clock.wait(lease_end.min(arrival.until()))).map_err(Error::NotApplied)?;
+        let mut version = reader.version_mut();
+        let old_pairs = self.change.take().and_then(|change| version.apply(change));
+        version.believed = clock.show(arrival).map_err(Error::NotApplied)?;
+        version.lineage.passed(Head(*self.commit.before()));
+        **wire = self.successor.take().ok_or(Error::Closed);
+        if let Some(turn) = &mut held.turn {
+            turn.arrived(version.believed_head());
+        }
+        drop(version);
+        *held = Held::default();
+        drop(old_pairs);
+        Ok(())
     }
 }
 
-/// Takes the Auth VM away from readers.
-fn take_current(version: &mut Version) -> Result<Box<dyn Guest>, Error> {
-    version.anchor()?.check_not_lost()?;
-    let unresolved = Err(Error::Unavailable(Cause::EarlierWriteUnresolved));
-    let current = std::mem::replace(&mut version.anchor, unresolved)?.into_guest();
-    current.ok_or(Error::Unavailable(HostError::Gone.into()))
+/// Takes the Auth VM away from readers. A lease that runs goes on.
+fn take_current(wire: &mut Wire) -> Wire {
+    let next = match wire {
+        Ok(_) => Error::Unavailable(Cause::EarlierWriteUnresolved),
+        Err(error) => error.clone(),
+    };
+    std::mem::replace(wire, Err(next))
 }

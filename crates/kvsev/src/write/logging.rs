@@ -1,18 +1,16 @@
-//! A durable store's part in a seal: the record that comes first, and the mark that comes last.
+//! A durable store's part in a seal: the record that comes first.
 
 use std::panic::resume_unwind;
 use std::thread;
 
+use kvsev_core::commit::Commit;
+use kvsev_core::write::{Change, Writes};
 use kvsev_merkle::HashedValue;
 
-use super::change::Change;
-use super::crossing::Crossing;
-use super::draft::Draft;
-use super::sealer::Sealer;
-use crate::batch::Batch;
-use crate::disk::{Begun, Record, Writes};
+use super::round::Round;
+use crate::disk::{Begun, Record};
 use crate::durable::Durable;
-use crate::error::{Damage, Error, Finding};
+use crate::error::{Error, Finding};
 use crate::head::Head;
 
 /// A draft's writes on their way into the log.
@@ -22,66 +20,51 @@ pub(super) struct Entry {
     base: Head,
 }
 
-impl Sealer {
+impl Round {
     /// The draft's next version, and for a durable store all of its record but the head.
     ///
     /// The batches are logged, hashed, checked against their callers' digests, and at last compared
     /// with the log as it reads back. So the record holds the bytes that went under the root.
-    pub(super) fn prepare_change(
-        &self,
-        draft: &mut Draft,
-        base: Head,
-    ) -> Result<(Option<Change>, Option<Entry>), Error> {
-        let shared = &self.shared;
-        let prepare = |draft: &mut Draft| draft.prepare(&shared.version.read().map, &base.root());
+    pub(super) fn prepare_change(&mut self) -> Result<(Option<Change>, Option<Entry>), Error> {
+        let base = self.reader.version().believed_head();
+        let prepare = |it: &mut Self| it.draft.prepare(&it.reader.version().pairs, base.root());
         // Each pass that does not return has failed at least one more job.
-        while let Some(durable) = &shared.durable
-            && let jobs @ 1.. = draft.applied().count()
+        while let Some(durable) = self.durable.clone()
+            && let jobs @ 1.. = self.draft.applied().count()
         {
             // A store whose memory was rolled back would write over later records.
-            if shared.confirmed_head()? != base {
-                return Err(Damage::new(Finding::Confirmation, None).into());
+            if self.reader.head()? != base {
+                return Err(Finding::Confirmation.into());
             }
-            let begun = durable.log(|journal, files| journal.begin(files, &record_of(draft)))?;
-            let change = while_syncing(durable, &begun, || {
-                let change = prepare(draft)?;
+            let begun = durable.log(|journal, files| journal.begin(files, &self.record()))?;
+            let change = while_syncing(&durable, &begun, || {
+                let change = prepare(self)?;
                 // A batch's digest covers a long value's own, and not its bytes.
-                let mut long_values = draft.applied().flat_map(Batch::hashed_values);
+                let mut long_values = self.draft.applied().flat_map(Writes::hashed_values);
                 let is_intact = long_values.all(HashedValue::is_intact);
-                is_intact
-                    .then_some(change)
-                    .ok_or_else(Damage::while_waiting)
+                (is_intact.then_some(change)).ok_or(Finding::WaitingRequest.into())
             })?;
-            if draft.applied().count() == jobs {
+            if self.draft.applied().count() == jobs {
                 return Ok((change, Some(Entry { begun, base })));
             }
         }
-        Ok((prepare(draft)?, None))
+        Ok((prepare(self)?, None))
     }
 
     /// Makes the writes last, before any anchor hears of them.
-    pub(super) fn finish_entry(
-        &self,
-        entry: Option<Entry>,
-        crossing: &Crossing,
-        draft: &Draft,
-    ) -> Result<(), Error> {
-        let Some(durable) = &self.shared.durable else {
+    pub(super) fn finish_entry(&self, entry: Option<Entry>, commit: &Commit) -> Result<(), Error> {
+        let Some(durable) = &self.durable else {
             return Ok(());
         };
-        let entry = entry.filter(|entry| entry.base == crossing.before());
-        let Entry { begun, .. } = entry.ok_or_else(Damage::while_waiting)?;
-        let record = record_of(draft);
-        durable.log(|journal, files| journal.finish(files, begun, &crossing.after, &record))
+        let entry = entry.filter(|entry| entry.base.0 == *commit.before());
+        let Entry { begun, .. } = entry.ok_or(Finding::WaitingRequest)?;
+        let after = Head(*commit.after());
+        durable.log(|journal, files| journal.finish(files, begun, &after, &self.record()))
     }
 
-    /// Tells the log how its last write ended.
-    pub(super) fn end_log(&self, outcome: &Result<(), Error>) {
-        match (&self.shared.durable, outcome) {
-            (Some(durable), Ok(())) => durable.sealed(&self.shared),
-            (Some(durable), Err(_)) => durable.retract(),
-            (None, _) => {}
-        }
+    fn record(&self) -> Record<'_> {
+        let (clear_first, list) = self.draft.net_writes();
+        Record::Renewal { clear_first, list }
     }
 }
 
@@ -106,16 +89,4 @@ fn while_syncing<T>(
         }
         outcome
     })
-}
-
-fn record_of(draft: &Draft) -> Record<'_> {
-    let (mut list, mut clear_first) = (Vec::new(), false);
-    for batch in draft.applied() {
-        if batch.clears() {
-            list.clear();
-            clear_first = true;
-        }
-        list.extend(batch.writes());
-    }
-    Record::Renewal(Writes { clear_first, list })
 }

@@ -5,55 +5,55 @@ use std::collections::HashSet;
 
 use kvsev_merkle::Proof;
 
-use super::draft::Part;
+use super::round::Round;
+use crate::alarm::Alarm;
 use crate::error::Error;
 use crate::head::Head;
-use crate::state::{Shared, accept};
 
 pub(super) struct Wanted {
+    /// The transaction's position in its round.
+    pub(super) part: usize,
     pub(super) key: Vec<u8>,
     pub(super) reply: oneshot::Sender<Result<(Head, Proof), Error>>,
 }
 
-/// How many of `parts` can share a seal: none may change a key that an earlier one wants proved.
-pub(super) fn sharing_a_seal(parts: &[Part]) -> usize {
-    let mut wanted: HashSet<&[u8]> = HashSet::new();
-    let conflict = parts.iter().position(|part| {
-        let hides_a_value = !wanted.is_empty()
-            && part.applies()
-            && (part.batch.clears() || part.batch.writes().any(|w| wanted.contains(w.key)));
-        wanted.extend(part.proofs.iter().map(|wanted| &wanted.key[..]));
-        hides_a_value
-    });
-    conflict.unwrap_or(parts.len())
-}
-
-/// Answers what `parts` want, under one confirmation. Their seal was the last one.
-pub(super) fn deliver(shared: &Shared, parts: &mut [Part]) {
-    let mut wanted = Vec::new();
-    for part in parts {
-        for one in part.proofs.drain(..) {
-            match &part.verdict {
-                Ok(_) => wanted.push(one),
-                // Nobody waits for a dropped future.
-                Err(error) => _ = one.reply.send(Err(error.clone())),
+impl Round {
+    /// Moves on to the parts that share the next seal, if any are left. None of them may change a
+    /// key that an earlier one wants proved.
+    pub(super) fn next_seal(&mut self) -> bool {
+        let (mut wanted, mut proofs) = (HashSet::new(), self.proofs.iter().peekable());
+        let (parts, start) = (self.draft.parts(), self.draft.sealing().end);
+        let conflict = (start..parts.len()).find(|&at| {
+            while let Some(earlier) = proofs.next_if(|one| one.part < at) {
+                wanted.insert(&earlier.key[..]);
             }
+            let writes = parts[at].applied().filter(|_| !wanted.is_empty());
+            writes.is_some_and(|it| it.clears() || it.iter().any(|w| wanted.contains(w.key)))
+        });
+        self.draft.seal_up_to(conflict.unwrap_or(usize::MAX));
+        !self.draft.sealing().is_empty()
+    }
+
+    /// Answers what the parts of the last seal want.
+    pub(super) fn deliver_proofs(&mut self, alarm: &Alarm) {
+        let end = self.draft.sealing().end;
+        let later = (self.proofs).split_off(self.proofs.partition_point(|one| one.part < end));
+        for Wanted { part, key, reply } in std::mem::replace(&mut self.proofs, later) {
+            let failure = self.draft.parts().get(part).and_then(|it| it.failure());
+            let proved = failure
+                .cloned()
+                .map_or_else(|| alarm.watch(self.prove(&key)), Err);
+            // Nobody waits for a dropped future.
+            let _ = reply.send(proved);
         }
     }
-    if wanted.is_empty() {
-        return;
-    }
-    let proved = shared.challenge(
-        |map| Vec::from_iter(wanted.iter().map(|one| map.prove(&one.key))),
-        |found, answer| {
-            let head = answer.head()?;
-            let judge =
-                |(found, one): (_, &Wanted)| Ok((head, accept(found, answer, Some(&one.key))?));
-            Ok(Vec::from_iter(found.into_iter().zip(&wanted).map(judge)))
-        },
-    );
-    let proved = proved.unwrap_or_else(|error| vec![Err(error); wanted.len()]);
-    for (one, proved) in wanted.into_iter().zip(proved) {
-        _ = one.reply.send(shared.alarm.watch(proved));
+
+    fn prove(&mut self, key: &[u8]) -> Result<(Head, Proof), Error> {
+        let (reader, confirmed) = self.confirmed()?;
+        let version = reader.version();
+        Ok((
+            version.head(confirmed)?,
+            version.pairs.prove(confirmed, key)?,
+        ))
     }
 }

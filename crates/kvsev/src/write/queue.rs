@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
+use kvsev_core::write::{Binding, Echo};
+use kvsev_merkle::digest_in_lanes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::ticket::{Binding, Echo, Outcomes, Ticket, bind};
+use super::ticket::{Outcomes, Ticket};
 use super::transaction::Body;
+use crate::alarm::Alarm;
 use crate::batch::Batch;
 use crate::error::{BadInput, Cause, Error, Outcome};
 use crate::head::Head;
@@ -35,11 +38,11 @@ pub(crate) enum Work {
 }
 
 impl Work {
-    /// What the job's binding covers. A closure has no bytes, so only its place is bound.
+    /// What the job's binding covers. Of a closure that is its input, and not what it captures.
     pub(super) fn content(&self) -> [u8; 32] {
         match self {
-            Self::Batch(batch) => batch.digest(),
-            Self::Transaction(input, _) => <sha2::Sha256 as sha2::Digest>::digest(input).into(),
+            Self::Batch(batch) => batch.writes.digest(),
+            Self::Transaction(input, _) => digest_in_lanes(input),
             Self::Resend => [0; 32],
             Self::Recover(head) => head.0.hash(),
         }
@@ -107,8 +110,8 @@ struct State {
     closed: bool,
 }
 
-#[derive(Default)]
 pub(crate) struct Queue {
+    alarm: Arc<Alarm>,
     state: Mutex<State>,
     jobs_ready: Condvar,
     round_taken: Condvar,
@@ -150,18 +153,27 @@ pub(crate) struct RoundEnd(Arc<Outcomes>);
 
 /// The callers' side.
 impl Queue {
+    pub(crate) fn new(alarm: Arc<Alarm>) -> Self {
+        Self {
+            alarm,
+            state: Mutex::default(),
+            jobs_ready: Condvar::new(),
+            round_taken: Condvar::new(),
+            key_hasher: RandomState::new(),
+        }
+    }
+
     pub(crate) fn submit(&self, work: Work, admission: Admission) -> Result<Ticket, Error> {
         let (mut bytes, mut early_keys) = (JOB_OVERHEAD, Vec::new());
-        if let Work::Batch(batch) = &work {
-            batch.check()?;
-            bytes += batch.memory();
-            if admission.early {
-                early_keys.extend(
-                    batch
-                        .writes()
-                        .map(|write| self.key_hasher.hash_one(write.key)),
-                );
+        match &work {
+            Work::Batch(Batch { writes, .. }) => {
+                writes.check()?;
+                bytes += writes.memory();
+                let early = writes.iter().take_while(|_| admission.early);
+                early_keys.extend(early.map(|write| self.key_hasher.hash_one(write.key)));
             }
+            Work::Transaction(input, _) => bytes += input.len(),
+            _ => {}
         }
         let content = work.content();
 
@@ -174,7 +186,7 @@ impl Queue {
             state.check_no_early_failure()?;
         }
         let position = state.open.jobs;
-        let binding = bind(state.number, position, &content);
+        let binding = Binding::new(state.number, position, &content);
         state.jobs.push(Job { work, binding });
         state.early.extend(admission.early.then_some(position));
         state.bytes += bytes;
@@ -187,6 +199,7 @@ impl Queue {
             outcomes: Arc::clone(&state.open.outcomes),
             position,
             binding,
+            alarm: Arc::clone(&self.alarm),
         })
     }
 

@@ -1,13 +1,11 @@
 //! Keeps a durable store's jobs from filling its disk. Removals always go on: they are the way out.
 
-use std::sync::Arc;
-
+use kvsev_core::write::Writes;
 use kvsev_merkle::Write;
 
-use super::draft::Draft;
-use crate::batch::Batch;
-use crate::durable::Live;
+use super::round::Round;
 use crate::error::Error;
+use crate::version::Live;
 
 /// What a pair takes in a snapshot, besides its key and its value.
 const FRAMING: usize = 12;
@@ -18,24 +16,23 @@ const SMALL: u64 = 64;
 #[derive(Clone, Copy)]
 pub(super) struct Admitted(Live, u64);
 
-impl Draft {
+impl Round {
     /// Fails if the disk has no room for `batch`. That is known before a later job can read from it.
-    pub(super) fn admit(&mut self, batch: &Batch) -> Result<(), Error> {
-        if self.shared.durable.is_none() {
-            return Ok(());
-        }
-        let stored =
-            |write: Write<'_>| Some((FRAMING + write.key.len() + write.value?.len()) as u64);
-        let bytes = batch.writes().filter_map(stored).sum();
-        let shared = Arc::clone(&self.shared);
-        let (Some(durable), 1..) = (&shared.durable, bytes) else {
+    pub(super) fn admit(&mut self, batch: &Writes) -> Result<(), Error> {
+        let Some(durable) = self.durable.clone() else {
             return Ok(());
         };
-        let fresh = || Admitted(Live::of(&shared.version.read()), 0);
+        let stored =
+            |write: Write<'_>| Some((FRAMING + write.key.len() + write.value?.len()) as u64);
+        let bytes: u64 = batch.iter().filter_map(stored).sum();
+        if bytes == 0 {
+            return Ok(());
+        }
+        let fresh = || Admitted(self.reader.version().live(), 0);
         let Admitted(live, before) = self.admitted.unwrap_or_else(fresh);
-        match durable.admit(&shared, live, before + bytes) {
+        match durable.admit(live, before + bytes) {
             Ok(()) => self.admitted = Some(Admitted(live, before + bytes)),
-            Err(_) if bytes <= SMALL && batch.writes().all(|write| self.fits_in_place(write)) => {}
+            Err(_) if bytes <= SMALL && batch.iter().all(|write| self.fits_in_place(write)) => {}
             Err(full) => return Err(full),
         }
         Ok(())

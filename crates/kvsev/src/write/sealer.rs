@@ -1,46 +1,66 @@
 //! Moves the store from one version to the next, and keeps at a write that did not get there.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use auth_protocol::Refusal;
-use auth_protocol::owner::{BadReply, Renewal};
+use auth_protocol::owner::BadReply;
+use kvsev_core::commit::{Commit, Fate, Setback, Swap};
+use kvsev_core::write::{Change, Writes};
 use snp_mailbox::HostError;
 
-use super::change::Change;
-use super::crossing::{Crossing, Progress, Stage};
-use super::draft::Draft;
-use super::logging::Entry;
-use super::recovery::Reopening;
-use crate::anchor::{Anchor, Founder, Line, Successors, Waiting, is_fatal, repeat};
-use crate::error::{AuthVmLost, Cause, Damage, Error, Finding, IndeterminateWrite, OpenQuestion};
+use super::crossing::Crossing;
+use super::round::Round;
+use crate::alarm::Alarm;
+use crate::anchor::{Founder, Successors, Waiting, repeat};
+use crate::durable::Durable;
+use crate::entropy;
+use crate::error::{AuthVmLost, Cause, Error, Finding, IndeterminateWrite, OpenQuestion};
 use crate::head::Head;
-use crate::state::Shared;
-use crate::witness::Move;
+use crate::read::Reader;
+use crate::stats::Commits;
 
 /// A write that was sent to the witness or to the Auth VM, and has not ended.
 pub(super) struct Unresolved {
     pub(super) crossing: Crossing,
     pub(super) question: Arc<OpenQuestion>,
-    /// Its line cannot finish it, so only recovery can.
-    pub(super) lost: bool,
 }
 
-pub(super) struct Sealer {
-    pub(super) shared: Arc<Shared>,
+impl Unresolved {
+    /// Whether its line cannot finish it, so that only recovery can.
+    pub(super) fn is_lost(&self) -> bool {
+        self.crossing.commit.fate() == Fate::Stranded
+    }
+}
+
+pub(crate) struct Sealer {
+    pub(super) reader: Arc<Reader>,
+    pub(super) durable: Option<Arc<Durable>>,
+    pub(super) alarm: Arc<Alarm>,
+    commits: Arc<Commits>,
     pub(super) pool: Successors,
     /// Taken before a round begins, so that no root waits for a VM to boot.
     pub(super) successor: Option<Result<Waiting, Cause>>,
     pub(super) unresolved: Option<Unresolved>,
-    pub(super) reopening: Option<Reopening>,
+    /// A step from this head to the next line, which the witness may have made already.
+    pub(super) reopening: Option<(Head, Swap)>,
     pub(super) founder: Founder,
 }
 
 impl Sealer {
-    pub(super) fn new(shared: Arc<Shared>, founder: Founder, line: Line) -> Self {
-        shared.version.write().anchor = Ok(Anchor::new(line.epoch, line.guest, &shared));
+    pub(crate) fn new(
+        (founder, pool): (Founder, Successors),
+        reader: Arc<Reader>,
+        durable: Option<Arc<Durable>>,
+        alarm: Arc<Alarm>,
+        commits: Arc<Commits>,
+    ) -> Self {
         Self {
-            shared,
-            pool: line.pool,
+            reader,
+            durable,
+            alarm,
+            commits,
+            pool,
             successor: None,
             unresolved: None,
             reopening: None,
@@ -48,147 +68,165 @@ impl Sealer {
         }
     }
 
-    /// The head on which the next version would build, or why none can be built now.
-    pub(super) fn base(&self) -> Result<Head, Error> {
-        if let Some(witness) = &self.shared.witness {
+    /// Fails if no version can be built now.
+    pub(super) fn check_writable(&self) -> Result<(), Error> {
+        let unresolved = Err(Error::NotApplied(Cause::EarlierWriteUnresolved));
+        if let Some(witness) = &self.reader.witness {
             witness.check_may_write()?;
         }
         if self.can_resend() {
-            return Err(Error::NotApplied(Cause::EarlierWriteUnresolved));
+            return unresolved;
         }
-        let version = self.shared.version.read();
-        let anchor = version.anchor()?;
-        anchor.check_not_lost()?;
-        if self.reopening.is_some() {
-            return Err(Error::NotApplied(Cause::EarlierWriteUnresolved));
-        }
-        Ok(anchor.unconfirmed_head())
+        self.reader.wire().as_ref().map_err(Error::clone)?;
+        self.reopening.as_ref().map_or(Ok(()), |_| unresolved)
     }
 
     pub(super) fn await_successor(&mut self) {
-        if !matches!(self.successor, Some(Ok(_))) && self.base().is_ok() {
+        if !matches!(self.successor, Some(Ok(_))) && self.check_writable().is_ok() {
             self.successor = Some(repeat(|| self.pool.take(&self.founder.attached)));
         }
     }
 
-    /// Renews the Auth VM to the change's root, and applies the change.
-    pub(super) fn seal(
-        &mut self,
-        change: Change,
-        draft: &Draft,
-        entry: Option<Entry>,
-    ) -> Result<(), Error> {
-        let crossing = self.prepare(change, draft.writes())?;
-        self.finish_entry(entry, &crossing, draft)?;
-        match crossing.advance(&self.shared) {
-            Progress::Ended(outcome) => {
-                self.end_log(&outcome);
-                outcome
-            }
-            Progress::Stuck(crossing, cause) => {
-                let question = crossing.question(cause.clone());
-                self.keep_unresolved(*crossing, Arc::clone(&question), cause);
-                Err(IndeterminateWrite(question).into())
-            }
+    /// Renews the Auth VM to the root after the round's next parts, and applies their writes.
+    pub(super) fn seal(&mut self, round: &mut Round) -> Result<(), Error> {
+        self.check_writable()?;
+        let (Some(change), entry) = round.prepare_change()? else {
+            return Ok(());
+        };
+        if change.is_idle() {
+            // Nothing changes, so nothing is renewed. But that is only true of the current root.
+            let is_current = change.roots()[0] == round.confirmed()?.1.root();
+            return is_current.then_some(()).ok_or(Finding::Data.into());
         }
+        let writes = round.draft.applied().map(Writes::len).sum();
+        let mut crossing = self.prepare(change, writes)?;
+        let mut entry = Some(entry);
+        let log = |commit: &Commit| round.finish_entry(entry.take().flatten(), commit);
+        let outcome = crossing.advance(&self.reader, log);
+        self.conclude(crossing, None, outcome)
     }
 
-    /// Does all that can fail before anything is sent.
     fn prepare(&mut self, change: Change, writes: usize) -> Result<Crossing, Error> {
         let taken = self.successor.take();
         let taken = taken.unwrap_or_else(|| self.pool.take(&self.founder.attached));
         let Waiting { guest, successor } =
             taken.map_err(|cause| self.explain_no_successor(cause))?;
-
-        let old_epoch = self.shared.version.read().anchor()?.epoch.clone();
-        let (old_root, new_root) = (*change.old_root.as_bytes(), *change.new_root().as_bytes());
-        let renewal = Renewal::to(successor, &old_epoch, old_root, new_root)
-            .map_err(|bad| Error::NotApplied(bad.into()))?;
-        let (before, after) = (Head(*old_epoch.head()), Head(*renewal.next_head()));
-        let step = match self.shared.witness {
-            // The witness commits before the Auth VM sees the old root, and it compares only heads.
-            Some(_) if before.root() != change.old_root => {
-                return Err(Damage::new(Finding::Data, None).into());
-            }
-            Some(_) => Some(Move::new(Some(before), after)?),
-            None => None,
-        };
+        let (now, from) = (self.reader.clock.now(), &self.reader.version().believed);
+        let commit = Commit::new(from, successor, change.roots(), entropy::fresh()?, now);
         Ok(Crossing {
-            stage: Stage::Prepared(Box::new(renewal), guest),
-            old_epoch,
-            after,
-            change,
+            commit: commit.map_err(|setback| match setback {
+                Setback::Damaged(damage) => damage.into(),
+                other => Error::NotApplied(other.into()),
+            })?,
+            current: None,
+            successor: Some(guest),
+            change: Some(change),
             writes,
-            step,
         })
     }
 
     /// A host that has forgotten the pool has restarted, and the caller should hear of the loss.
     fn explain_no_successor(&self, cause: Cause) -> Error {
-        let forgotten = cause == Cause::Host(HostError::Gone);
-        match forgotten.then(|| self.shared.confirmed_head()) {
-            Some(Err(lost @ Error::AuthVmLost(_))) => lost,
-            _ => Error::NotApplied(cause),
+        if cause == Cause::Host(HostError::Gone) {
+            self.reader.version().believed.end_lease();
+            if let Err(lost @ Error::AuthVmLost(_)) = self.reader.head() {
+                return lost;
+            }
         }
+        Error::NotApplied(cause)
     }
 
-    fn keep_unresolved(&mut self, crossing: Crossing, question: Arc<OpenQuestion>, cause: Cause) {
-        let lost = is_fatal(&cause) || matches!(crossing.stage, Stage::Stranded);
-        let finding = match cause {
-            cause if lost => {
-                let last_head = Box::new(question.before);
-                Some(Error::from(AuthVmLost { cause, last_head }))
+    /// Ends a try at a crossing. `asked` is what its callers were told after an earlier one.
+    fn conclude(
+        &mut self,
+        crossing: Crossing,
+        asked: Option<Arc<OpenQuestion>>,
+        outcome: Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (before, after) = (
+            Head(*crossing.commit.before()),
+            Head(*crossing.commit.after()),
+        );
+        let cause = match outcome {
+            Ok(()) => {
+                self.commits.renewals.fetch_add(1, Relaxed);
+                (self.commits.writes).fetch_add(crossing.writes as u64, Relaxed);
+                self.mark_log();
+                asked.inspect(|asked| _ = asked.settled_on.set(after));
+                return Ok(());
             }
+            Err(error) if crossing.commit.fate() == Fate::NotApplied => {
+                let durable = self
+                    .durable
+                    .as_ref()
+                    .filter(|_| crossing.commit.is_logged());
+                durable.inspect(|durable| durable.retract());
+                asked.inspect(|asked| _ = asked.settled_on.set(before));
+                return Err(error);
+            }
+            Err(Error::NotApplied(cause)) => cause,
+            Err(Error::Superseded(_)) => Cause::Superseded,
+            Err(Error::NoEntropy) => Cause::NoEntropy,
+            Err(_) => HostError::Gone.into(),
+        };
+        let question = asked.unwrap_or_else(|| {
+            let (cause, settled_on) = (cause.clone(), OnceLock::new());
+            Arc::new(OpenQuestion {
+                before,
+                after,
+                cause,
+                settled_on,
+            })
+        });
+        let open = self.unresolved.insert(Unresolved { crossing, question });
+        let finding = match cause {
+            cause if open.is_lost() => Some(AuthVmLost::at(before, cause)),
             // The two ends disagree on the epoch, so one of them was garbled or rolled back.
             Cause::Reply(BadReply::Refused(Refusal::NotOwner | Refusal::Damaged)) => {
-                Some(Damage::new(Finding::Confirmation, None).into())
+                Some(Finding::Confirmation.into())
             }
             _ => None,
         };
         if let Some(error) = finding {
-            let known =
-                std::mem::replace(&mut self.shared.version.write().anchor, Err(error.clone()));
-            if lost || !matches!(known, Err(Error::Damaged(_))) {
-                self.shared.alarm.notice(&error);
+            let known = self.reader.cut(&mut self.reader.wire(), error.clone());
+            if open.is_lost() || !matches!(known, Err(Error::Damaged(_))) {
+                self.alarm.notice(&error);
             }
         }
-        self.unresolved = Some(Unresolved {
-            crossing,
-            question,
-            lost,
-        });
+        Err(IndeterminateWrite(Arc::clone(&open.question)).into())
+    }
+
+    /// Notes in the log that its last record is sealed.
+    pub(super) fn mark_log(&self) {
+        if let Some(durable) = &self.durable {
+            let version = self.reader.version();
+            let (head, live) = (version.believed_head(), version.live());
+            drop(version);
+            durable.sealed(&head, live);
+        }
     }
 
     fn can_resend(&self) -> bool {
-        self.unresolved.as_ref().is_some_and(|open| !open.lost)
+        self.unresolved.as_ref().is_some_and(|open| !open.is_lost())
     }
 
     /// Whether [`tend`](Self::tend) may have work although no job comes.
     pub(super) fn needs_tending(&self) -> bool {
-        self.can_resend() || self.shared.witness.is_some()
+        self.can_resend() || self.reader.witness.is_some()
     }
 
     /// Sends an unfinished write again, and replaces a lost line through the witness.
     pub(super) fn tend(&mut self) {
-        let witness = self.shared.witness.as_ref();
+        let witness = self.reader.witness.as_ref();
         if witness.is_some_and(|witness| witness.check_not_superseded().is_err()) {
             return;
         }
-        if let Some(open) = self.unresolved.take_if(|open| !open.lost) {
-            let question = open.question;
-            match open.crossing.advance(&self.shared) {
-                Progress::Ended(outcome) => {
-                    self.end_log(&outcome);
-                    let head = outcome.map_or(question.before, |()| question.after);
-                    question.settled_on.get_or_init(|| head);
-                }
-                Progress::Stuck(crossing, cause) => {
-                    self.keep_unresolved(*crossing, question, cause);
-                }
-            }
+        // Callers hear of either failure until a later try succeeds.
+        if let Some(mut open) = self.unresolved.take_if(|open| !open.is_lost()) {
+            let outcome = open.crossing.advance(&self.reader, |_| Ok(()));
+            let _ = self.conclude(open.crossing, Some(open.question), outcome);
         }
         if let Some(head) = self.head_to_reopen() {
-            // Callers hear of the loss until a later try succeeds.
             let _ = self.recover(head);
         }
     }
@@ -196,11 +234,10 @@ impl Sealer {
 
 impl Drop for Sealer {
     fn drop(&mut self) {
-        if let Some(durable) = &self.shared.durable {
+        if let Some(durable) = &self.durable {
             self.successor = None;
             durable.close();
         }
-        let _last_vm =
-            std::mem::replace(&mut self.shared.version.write().anchor, Err(Error::Closed));
+        drop(self.reader.cut(&mut self.reader.wire(), Error::Closed));
     }
 }

@@ -6,34 +6,34 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread;
 
+use kvsev_core::write::{Binding, Verdict};
 use kvsev_merkle::Proof;
 
-use super::draft::{Draft, Part};
 use super::proofs::Wanted;
-use super::queue::{Admission, Work};
-use super::ticket::{Binding, Verdict};
+use super::queue::{Admission, Queue, Work};
+use super::round::Round;
+use crate::alarm::Alarm;
 use crate::batch::Batch;
-use crate::error::{Damage, Error, check_key};
+use crate::error::{Error, Finding, check_key};
 use crate::head::Head;
-use crate::state::Shared;
-use crate::store::Pending;
-#[cfg(feature = "serde")]
-use crate::typed::Sample;
+use crate::pending::Pending;
 
-/// A transaction's turn. It gives the draft back unless its thread has died.
+/// A transaction's turn. It gives the round back unless its thread has died.
 pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Transaction> + Send>;
 
 /// The reads and writes of one call to [`Store::transaction`](crate::Store::transaction).
 ///
 /// If a read fails, or a write is over a limit, the whole transaction fails with that error.
 pub struct Transaction {
-    draft: Draft,
-    batch: Batch,
+    round: Round,
+    alarm: Arc<Alarm>,
+    pub(crate) batch: Batch,
     /// The position in `batch` of each key's last write.
     own_writes: HashMap<Vec<u8>, usize>,
     read_from: Vec<usize>,
     failure: Option<Error>,
-    proofs: Vec<Wanted>,
+    /// What it returns through its echo.
+    pub(crate) output: Vec<u8>,
 }
 
 impl Transaction {
@@ -47,7 +47,7 @@ impl Transaction {
     /// Like [`get`](Self::get), but an error is the caller's to handle: the transaction goes on.
     pub fn try_get(&mut self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>, Error> {
         let value = self.read(key.as_ref());
-        self.draft.shared.alarm.watch(value)
+        self.alarm.watch(value)
     }
 
     /// A number above that of every earlier transaction, from 1 when the store starts.
@@ -62,16 +62,17 @@ impl Transaction {
     /// ```
     #[doc(hidden)]
     pub fn number(&self) -> u64 {
-        self.draft.next_number()
+        self.round.next_number()
     }
 
     fn read(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         check_key(key)?;
-        self.batch.check()?;
+        let writes = &self.batch.writes;
+        writes.check()?;
         match self.own_writes.get(key) {
-            Some(&position) => self.batch.value_at(position, key),
-            None if self.batch.clears() => Ok(None),
-            None => self.draft.get(key, &mut self.read_from),
+            Some(&position) => Ok(writes.value_at(position, key)?),
+            None if writes.clears() => Ok(None),
+            None => self.round.get(key, &mut self.read_from),
         }
     }
 
@@ -87,10 +88,8 @@ impl Transaction {
 
     /// Removes every pair, if the transaction commits. See [`Store::clear`](crate::Store::clear).
     pub fn clear(&mut self) {
-        if self.batch.check().is_ok() {
-            self.batch = Batch::clearing();
-            self.own_writes.clear();
-        }
+        self.batch.clear();
+        self.own_writes.clear();
     }
 
     /// A proof of `key` as this transaction leaves it, under the head of the epoch that seals it.
@@ -104,8 +103,8 @@ impl Transaction {
     ) -> Pending<Result<(Head, Proof), Error>> {
         let (key, (reply, proved)) = (key.as_ref(), oneshot::channel());
         let accepted = check_key(key).map(|()| {
-            let key = key.to_vec();
-            self.proofs.push(Wanted { key, reply });
+            let (part, key) = (self.round.draft.parts().len(), key.to_vec());
+            self.round.proofs.push(Wanted { part, key, reply });
         });
         Pending::new(async {
             accepted?;
@@ -114,34 +113,26 @@ impl Transaction {
     }
 
     pub(crate) fn write(&mut self, key: &[u8], value: Option<&[u8]>) {
-        let position = self.batch.write(key, value);
-        if self.batch.check().is_ok() {
+        let position = self.batch.writes.write(key, value);
+        if self.batch.writes.check().is_ok() {
             self.own_writes.insert(key.to_vec(), position);
         }
     }
 
     #[cfg(feature = "serde")]
-    pub(crate) fn note(&mut self, sample: Sample) {
-        self.batch.note(sample);
+    pub(crate) fn check_key_type(&mut self, sample: &crate::schema::Sample) -> Result<(), Error> {
+        (self.round).check_key_type(&self.batch, sample, &mut self.read_from)
     }
 
-    #[cfg(feature = "serde")]
-    pub(crate) fn check_key_type(&mut self, sample: &Sample) -> Result<(), Error> {
-        let shared = Arc::clone(&self.draft.shared);
-        let unsealed = self.draft.foreign_keys(std::slice::from_ref(sample));
-        let mut held = |key: &[u8]| Ok(self.draft.get(key, &mut self.read_from)?.is_some());
-        self.batch
-            .check_key_type(sample, &shared, &unsealed, &mut held)
-    }
-
-    pub(super) fn begin(draft: Draft) -> Self {
+    pub(super) fn begin(round: Round, alarm: Arc<Alarm>) -> Self {
         Self {
-            draft,
+            round,
+            alarm,
             batch: Batch::new(),
             own_writes: HashMap::new(),
             read_from: Vec::new(),
             failure: None,
-            proofs: Vec::new(),
+            output: Vec::new(),
         }
     }
 
@@ -157,59 +148,12 @@ impl Transaction {
         returned
     }
 
-    /// Adds the transaction to its draft, and gives that back.
-    pub(super) fn end(mut self, echo: Binding) -> Draft {
-        let mut draft = self.draft;
-        let refused = self.batch.check().err().map(Error::from);
-        let verdict = match self.failure.or(refused) {
-            Some(error) => Err(error),
-            None => draft.check_key_types(&self.batch, &mut self.read_from),
-        };
-        draft.push(Part {
-            batch_binding: draft.bind_next(&self.batch.digest()),
-            batch: self.batch,
-            echo,
-            read_from: self.read_from,
-            proofs: self.proofs,
-            verdict: verdict.map(|()| Verdict::Done),
-        });
-        draft
-    }
-}
-
-impl Draft {
-    /// The keys of another type that the round has so far written to the maps of `samples`.
-    #[cfg(feature = "serde")]
-    fn foreign_keys(&self, samples: &[Sample]) -> Vec<Vec<u8>> {
-        // A round may have 200,000 parts, so they are read only if one has another type.
-        let has_rival = |sample| self.samples.iter().any(|known| known.is_rival(sample));
-        if !samples.iter().any(has_rival) {
-            return Vec::new();
-        }
-        let earlier = self.earlier_batches();
-        let keys = earlier.flat_map(|batch| batch.foreign_keys(samples));
-        keys.map(<[u8]>::to_vec).collect()
-    }
-
-    /// Fails if `batch`, coming next, would mix the types of a typed map's keys.
-    #[cfg_attr(not(feature = "serde"), allow(unused_variables, clippy::ptr_arg))]
-    pub(super) fn check_key_types(
-        &mut self,
-        batch: &Batch,
-        read_from: &mut Vec<usize>,
-    ) -> Result<(), Error> {
-        #[cfg(feature = "serde")]
-        if !batch.samples.is_empty() {
-            let (shared, unsealed) = (Arc::clone(&self.shared), self.foreign_keys(&batch.samples));
-            let mut held = |key: &[u8]| Ok(self.get(key, read_from)?.is_some());
-            batch.check_key_types(&shared, &unsealed, &mut held)?;
-            for sample in &batch.samples {
-                if !self.samples.iter().any(|known| known.is_twin(sample)) {
-                    self.samples.push(sample.clone());
-                }
-            }
-        }
-        Ok(())
+    /// Adds the transaction to its round, and gives that back.
+    pub(super) fn end(mut self, binding: Binding) -> Round {
+        let refused = self.batch.writes.check().err().map(Error::from);
+        let verdict = (self.failure.or(refused)).map_or(Ok(Verdict::Done(self.output)), Err);
+        (self.round).push(binding, (self.batch, false), self.read_from, verdict);
+        self.round
     }
 }
 
@@ -225,66 +169,62 @@ impl fmt::Debug for Transaction {
 fn conclude<T, E: From<Error>>(
     returned: Option<thread::Result<Result<T, E>>>,
     verdict: Result<Verdict, Error>,
-) -> Result<T, E> {
+) -> Result<(T, Vec<u8>), E> {
     let returned = returned.map(|returned| returned.unwrap_or_else(|panic| resume_unwind(panic)));
-    verdict?;
-    returned.unwrap_or_else(|| Err(Damage::while_waiting().into()))
+    match (returned, verdict?) {
+        (Some(returned), Verdict::Done(output)) => Ok((returned?, output)),
+        _ => Err(Error::from(Finding::WaitingRequest).into()),
+    }
 }
 
-/// The committer lends its turn to the calling thread, so that the closure can borrow.
-pub(crate) fn transact<T, E: From<Error>>(
-    shared: &Shared,
-    body: impl FnOnce(&mut Transaction) -> Result<T, E>,
-) -> Result<T, E> {
-    let (lend, borrow) = oneshot::channel();
-    let (give_back, take_back) = oneshot::channel();
-    let caller = thread::current().id();
-    let turn: Body = Box::new(move |transaction: Transaction, _| {
-        let shared = transaction.draft.shared.clone();
-        shared.queue.set_turn_holder(Some(caller));
-        let returned = lend
-            .send(transaction)
-            .ok()
-            .and_then(|()| take_back.recv().ok());
-        shared.queue.set_turn_holder(None);
-        returned
-    });
-    let ticket = shared
-        .queue
-        .submit(Work::Transaction(Vec::new(), turn), Admission::BLOCKING)?;
+impl Queue {
+    /// The committer lends its turn to the calling thread, so that the closure can borrow.
+    pub(crate) fn transact<T, E: From<Error>>(
+        self: &Arc<Self>,
+        body: impl FnOnce(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let (lend, borrow) = oneshot::channel();
+        let (give_back, take_back) = oneshot::channel();
+        let (queue, caller) = (Arc::clone(self), thread::current().id());
+        let turn: Body = Box::new(move |transaction, _| {
+            queue.set_turn_holder(Some(caller));
+            let returned = (lend.send(transaction).ok()).and_then(|()| take_back.recv().ok());
+            queue.set_turn_holder(None);
+            returned
+        });
+        let ticket = self.submit(Work::Transaction(Vec::new(), turn), Admission::BLOCKING)?;
 
-    let returned = borrow.recv().ok().map(|mut transaction| {
-        let returned = transaction.run(body);
-        // If the committer has gone, the ticket says so.
-        let _ = give_back.send(transaction);
-        returned
-    });
-    conclude(returned, ticket.wait(&shared.alarm))
-}
+        let returned = borrow.recv().ok().map(|mut transaction| {
+            let returned = transaction.run(body);
+            // If the committer has gone, the ticket says so.
+            let _ = give_back.send(transaction);
+            returned
+        });
+        conclude(returned, ticket.wait()).map(|(returned, _)| returned)
+    }
 
-/// The closure runs on the committer's thread.
-pub(crate) fn transact_async<T, E, F>(
-    shared: &Arc<Shared>,
-    input: Vec<u8>,
-    body: F,
-) -> impl Future<Output = Result<T, E>> + Send + use<T, E, F>
-where
-    T: Send + 'static,
-    E: From<Error> + Send + 'static,
-    F: FnOnce(&mut Transaction, &[u8]) -> Result<T, E> + Send + 'static,
-{
-    let (report, returned) = oneshot::channel();
-    let turn: Body = Box::new(move |mut transaction: Transaction, input| {
-        // A dropped future does not cancel its transaction.
-        let _ = report.send(transaction.run(|tx| body(tx, input)));
-        Some(transaction)
-    });
-    let ticket = shared
-        .queue
-        .submit(Work::Transaction(input, turn), Admission::ASYNC);
-    let settled = ticket.map(|ticket| ticket.settled(shared));
-    async move {
-        let verdict = settled?.await;
-        conclude(returned.try_recv().ok(), verdict)
+    /// The closure runs on the committer's thread. Its result comes with the transaction's output.
+    pub(crate) fn transact_async<T, E, F>(
+        &self,
+        input: Vec<u8>,
+        body: F,
+    ) -> impl Future<Output = Result<(T, Vec<u8>), E>> + Send + use<T, E, F>
+    where
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+        F: FnOnce(&mut Transaction, &[u8]) -> Result<T, E> + Send + 'static,
+    {
+        let (report, returned) = oneshot::channel();
+        let turn: Body = Box::new(move |mut transaction, input| {
+            // A dropped future does not cancel its transaction.
+            let _ = report.send(transaction.run(|transaction| body(transaction, input)));
+            Some(transaction)
+        });
+        let ticket = self.submit(Work::Transaction(input, turn), Admission::ASYNC);
+        let settled = ticket.map(|ticket| ticket.settled());
+        async move {
+            let verdict = settled?.await;
+            conclude(returned.try_recv().ok(), verdict)
+        }
     }
 }

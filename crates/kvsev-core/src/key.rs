@@ -1,0 +1,70 @@
+//! The key under which a store leaves notes to itself in untrusted memory.
+
+use aes::Aes128Enc;
+use cmac::digest::common::InnerInit;
+use cmac::{Cmac, KeyInit, Mac};
+
+pub(crate) type Tag = [u8; 16];
+
+/// A rule of the leases that the attack lab and the model check can take out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(not(feature = "danger-weaken"), expect(unreachable_pub))]
+pub enum Check {
+    /// A lease ends at its deadline.
+    Deadline,
+    /// It serves only from its start.
+    NotBefore,
+    /// It ends with its era.
+    Era,
+    /// Its tag covers its root and its epoch.
+    Root,
+    /// Its tag covers its start and its deadline.
+    Times,
+    /// A tag covers what an epoch's lengths follow from.
+    Length,
+    /// It runs from the question, and not from the answer.
+    Start,
+    /// A writer waits for it.
+    Wait,
+    /// That wait runs from the successor's confirmation, and not from the commit's start.
+    WaitFromSuccessor,
+}
+
+/// AES-CMAC, since every read checks a tag and HMAC would take twice as long. Each kind of note has
+/// a length of its own, which keeps the kinds apart.
+#[derive(Clone)]
+pub(crate) struct Key {
+    cipher: Aes128Enc,
+    #[cfg(feature = "danger-weaken")]
+    pub(crate) without: Option<Check>,
+}
+
+impl Key {
+    pub(crate) fn new(secret: [u8; 16]) -> Self {
+        Self {
+            cipher: Aes128Enc::new(&secret.into()),
+            #[cfg(feature = "danger-weaken")]
+            without: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn tag(&self, note: &[u8]) -> Tag {
+        let mac = Cmac::inner_init(&self.cipher).chain_update(note);
+        mac.finalize().into_bytes().into()
+    }
+
+    #[inline]
+    pub(crate) fn has_tagged(&self, note: &[u8], tag: Tag) -> bool {
+        u128::from_ne_bytes(self.tag(note)) == u128::from_ne_bytes(tag)
+    }
+
+    /// Always false, unless the feature `danger-weaken` is on.
+    #[inline]
+    pub(crate) fn lacks(&self, _check: Check) -> bool {
+        #[cfg(feature = "danger-weaken")]
+        return self.without == Some(_check);
+        #[cfg(not(feature = "danger-weaken"))]
+        false
+    }
+}

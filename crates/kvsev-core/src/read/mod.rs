@@ -1,0 +1,17 @@
+//! From a head that is believed to a root that is confirmed.
+//!
+//! ```text
+//! Believed --hear(Question, the Auth VM's reply, the witness's word)--> an Echo for each reader, and a lease
+//! Believed --answered(a reader's challenge, its Echo)--> Confirmed
+//! Believed --leased(now)--> Confirmed
+//! Pairs --get(Confirmed, key)--> a value
+//! ```
+
+mod believed;
+mod lease_record;
+mod pairs;
+mod question;
+
+pub use believed::{Arrival, Believed, Confirmed, Rules, Witnessing};
+pub use pairs::{Ends, Pairs};
+pub use question::{Answer, Doubt, Echo, Question, Word};

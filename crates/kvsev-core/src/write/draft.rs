@@ -1,0 +1,225 @@
+//! One round's writes, in order, on top of the sealed map.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use kvsev_merkle::{Root, Write};
+
+use super::{ALTERED, Binding, Change, Echo, Fault, Verdict, Writes};
+use crate::read::Pairs;
+
+/// One job's part of a draft. `E` is the shell's error.
+#[derive(Debug)]
+pub struct Part<E> {
+    writes: Writes,
+    /// What `writes` was bound to when it entered, or when its transaction ended.
+    binding: Binding,
+    /// The earlier parts whose writes it read.
+    read_from: Vec<usize>,
+    is_done: bool,
+    outcome: Result<Echo, E>,
+}
+
+impl<E> Part<E> {
+    /// Its writes, if it has some and they apply.
+    pub fn applied(&self) -> Option<&Writes> {
+        (self.is_done && self.outcome.is_ok() && !self.writes.is_empty()).then_some(&self.writes)
+    }
+
+    /// Why it has failed, if it has.
+    pub fn failure(&self) -> Option<&E> {
+        self.outcome.as_ref().err()
+    }
+}
+
+/// The jobs of one round so far.
+#[derive(Debug)]
+pub struct Draft<E> {
+    round: u64,
+    parts: Vec<Part<E>>,
+    /// The parts that share the next seal.
+    sealing: Range<usize>,
+    /// The part and position of each key's last write. It is built only if a job reads.
+    latest: BTreeMap<Vec<u8>, (usize, usize)>,
+    cleared_by: Option<usize>,
+    parts_indexed: usize,
+}
+
+impl<E: Clone + From<Fault>> Draft<E> {
+    /// The committer counts `round` on its stack, so that a replayed queue does not match.
+    pub fn new(round: u64) -> Self {
+        Self {
+            round,
+            parts: Vec::new(),
+            sealing: 0..0,
+            latest: BTreeMap::new(),
+            cleared_by: None,
+            parts_indexed: 0,
+        }
+    }
+
+    /// One for each job so far.
+    pub fn parts(&self) -> &[Part<E>] {
+        &self.parts
+    }
+
+    /// The binding of the job that comes next, if this is its content.
+    pub fn bind_next(&self, content: &[u8; 32]) -> Binding {
+        Binding::new(self.round, self.parts.len(), content)
+    }
+
+    /// Adds a job whose caller has `binding`.
+    ///
+    /// If its writes are `queued`, that binding covers them, and [`prepare`](Self::prepare) checks
+    /// it. Otherwise the job has just made them. Either way nothing waits unbound for the seal.
+    pub fn push(
+        &mut self,
+        binding: Binding,
+        (writes, queued): (Writes, bool),
+        read_from: Vec<usize>,
+        verdict: Result<Verdict, E>,
+    ) {
+        self.parts.push(Part {
+            is_done: matches!(verdict, Ok(Verdict::Done(_))),
+            outcome: verdict.map(|verdict| Echo::new(&binding, verdict)),
+            binding: match queued {
+                true => binding,
+                false => self.bind_next(&writes.digest()),
+            },
+            writes,
+            read_from,
+        });
+    }
+
+    /// The value of `key` after all parts so far, unless none of them has touched it.
+    pub fn get(
+        &mut self,
+        key: &[u8],
+        read_from: &mut Vec<usize>,
+    ) -> Option<Result<Option<Vec<u8>>, Fault>> {
+        self.index_new_parts();
+        let Some(&(part, position)) = self.latest.get(key) else {
+            read_from.push(self.cleared_by?);
+            return Some(Ok(None));
+        };
+        read_from.push(part);
+        let part = self.parts.get(part).ok_or(ALTERED.into());
+        Some(part.and_then(|part| part.writes.value_at(position, key)))
+    }
+
+    fn index_new_parts(&mut self) {
+        for (index, part) in self.parts.iter().enumerate().skip(self.parts_indexed) {
+            let Some(writes) = part.applied() else {
+                continue;
+            };
+            if writes.clears() {
+                self.latest.clear();
+                self.cleared_by = Some(index);
+            }
+            for (position, write) in writes.placed() {
+                self.latest.insert(write.key.to_vec(), (index, position));
+            }
+        }
+        self.parts_indexed = self.parts.len();
+    }
+
+    /// The parts that share the next seal.
+    pub fn sealing(&self) -> Range<usize> {
+        self.sealing.clone()
+    }
+
+    /// Lets the parts before `end` that are not sealed yet share the next seal.
+    pub fn seal_up_to(&mut self, end: usize) {
+        self.sealing = self.sealing.end..end.clamp(self.sealing.end, self.parts.len());
+    }
+
+    /// What those parts write.
+    pub fn applied(&self) -> impl Iterator<Item = &Writes> {
+        self.parts[self.sealing()].iter().filter_map(Part::applied)
+    }
+
+    /// The same as one list, and whether the map is cleared before it.
+    pub fn net_writes(&self) -> (bool, Vec<Write<'_>>) {
+        net_writes(self.applied())
+    }
+
+    /// The next version, from every job that is intact and touches no damage. The others fail alone.
+    ///
+    /// `root` is only the store's belief. The Auth VM checks the change's old root again.
+    pub fn prepare(&mut self, pairs: &Pairs, root: Root) -> Result<Option<Change>, Fault> {
+        // Each pass that does not return has failed at least one more part.
+        loop {
+            let attempt = prepare(pairs, root, &Vec::from_iter(self.applied()));
+            // The digests come after the hashing, so that they cover the bytes that it saw.
+            if self.fail_altered_parts() {
+                continue;
+            }
+            let alone = |_, part: &Part<E>| prepare(pairs, root, &[part.applied()?]).err();
+            if attempt.is_ok() || !self.fail_parts(alone) {
+                return attempt;
+            }
+        }
+    }
+
+    fn fail_altered_parts(&mut self) -> bool {
+        let round = self.round;
+        self.fail_parts(|position, part| {
+            let intact = Binding::new(round, position, &part.writes.digest()) == part.binding;
+            (!intact).then(|| ALTERED.into())
+        })
+    }
+
+    /// Fails the parts that `fault` picks, and those that read from them. Returns whether any did.
+    fn fail_parts(&mut self, mut fault: impl FnMut(usize, &Part<E>) -> Option<Fault>) -> bool {
+        let mut any = false;
+        for position in self.sealing() {
+            let part = &self.parts[position];
+            let failed = |&at: &usize| self.parts.get(at).is_none_or(|it| it.outcome.is_err());
+            let fault = match () {
+                () if part.outcome.is_err() => None,
+                () if part.read_from.iter().any(failed) => Some(Fault::ReadFailedWrite),
+                () => fault(position, part),
+            };
+            if let Some(fault) = fault {
+                self.parts[position].outcome = Err(fault.into());
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Fails the parts that the seal would have applied.
+    pub fn fail_seal(&mut self, error: &E) {
+        let parts = self.parts[self.sealing.clone()].iter_mut();
+        for part in parts.filter(|part| part.applied().is_some()) {
+            part.outcome = Err(error.clone());
+        }
+        // A job that wrote nothing stands, if it is intact and read none of those writes.
+        self.fail_altered_parts();
+    }
+
+    /// What each job's caller hears, once every part has had its seal.
+    pub fn into_outcomes(self) -> Vec<Result<Echo, E>> {
+        self.parts.into_iter().map(|part| part.outcome).collect()
+    }
+}
+
+fn net_writes<'a>(batches: impl Iterator<Item = &'a Writes>) -> (bool, Vec<Write<'a>>) {
+    let (mut clear_first, mut list) = (false, Vec::new());
+    for writes in batches {
+        if writes.clears() {
+            list.clear();
+            clear_first = true;
+        }
+        list.extend(writes.iter());
+    }
+    (clear_first, list)
+}
+
+fn prepare(pairs: &Pairs, root: Root, batches: &[&Writes]) -> Result<Option<Change>, Fault> {
+    let (clear_first, list) = net_writes(batches.iter().copied());
+    let hashed = Vec::from_iter(batches.iter().flat_map(|writes| writes.hashed_values()));
+    let change = || Change::new(&pairs.0, root, (clear_first, &list), &hashed);
+    (clear_first || !list.is_empty()).then(change).transpose()
+}

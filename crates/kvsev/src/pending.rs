@@ -1,0 +1,32 @@
+//! The future that every asynchronous call returns.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+/// A call to a [`Store`](crate::Store) that is under way. It needs no particular runtime, and borrows nothing.
+///
+/// A write is queued when its future is made, so writes keep the order of their calls, and dropping
+/// the future does not cancel the write. A read begins when its future is first polled.
+#[must_use = "only the future tells whether the call worked"]
+pub struct Pending<T>(Pin<Box<dyn Future<Output = T> + Send>>);
+
+impl<T> Pending<T> {
+    pub(crate) fn new(future: impl Future<Output = T> + Send + 'static) -> Self {
+        Self(Box::pin(future))
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        self.0.as_mut().poll(context)
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,110 @@
+//! One round's draft, and what its jobs need from outside it.
+
+use std::sync::Arc;
+
+use kvsev_core::read::Confirmed;
+use kvsev_core::write::{Binding, Draft, Verdict, Writes};
+
+use super::proofs::Wanted;
+use super::room::Admitted;
+use crate::batch::Batch;
+use crate::durable::Durable;
+use crate::error::Error;
+use crate::read::Reader;
+
+pub(super) struct Round {
+    pub(super) draft: Draft<Error>,
+    pub(super) reader: Arc<Reader>,
+    pub(super) durable: Option<Arc<Durable>>,
+    jobs_before: u64,
+    /// Confirmed during this round, and nobody but this round's seals can change it.
+    pub(super) sealed: Option<Result<Confirmed, Error>>,
+    pub(super) admitted: Option<Admitted>,
+    pub(super) proofs: Vec<Wanted>,
+    #[cfg(feature = "serde")]
+    pub(super) key_types: super::key_types::KeyTypes,
+}
+
+impl Round {
+    pub(super) fn new(
+        reader: Arc<Reader>,
+        durable: Option<Arc<Durable>>,
+        (number, jobs_before): (u64, u64),
+    ) -> Self {
+        Self {
+            draft: Draft::new(number),
+            reader,
+            durable,
+            jobs_before,
+            sealed: None,
+            admitted: None,
+            proofs: Vec::new(),
+            #[cfg(feature = "serde")]
+            key_types: Default::default(),
+        }
+    }
+
+    /// The number of the job that comes next, from 1.
+    pub(super) fn next_number(&self) -> u64 {
+        self.jobs_before + self.draft.parts().len() as u64 + 1
+    }
+
+    /// Adds a job that writes nothing.
+    pub(super) fn push_outcome(&mut self, binding: Binding, outcome: Result<(), Error>) {
+        let verdict = outcome.map(|()| Verdict::Done(Vec::new()));
+        (self.draft).push(binding, (Writes::default(), false), Vec::new(), verdict);
+    }
+
+    /// Adds a batch from the queue, which applies if its condition holds.
+    pub(super) fn push_batch(&mut self, binding: Binding, batch: Batch) {
+        let (mut read_from, done) = (Vec::new(), Verdict::Done(Vec::new()));
+        let verdict = match batch.writes.condition() {
+            None => Ok(done),
+            Some(wanted) => self.get(wanted.key, &mut read_from).map(|current| {
+                match current.as_deref() == wanted.value {
+                    true => done,
+                    false => Verdict::Mismatch(current),
+                }
+            }),
+        };
+        self.push(binding, (batch, true), read_from, verdict);
+    }
+
+    #[cfg_attr(not(feature = "serde"), expect(unused_mut))]
+    pub(super) fn push(
+        &mut self,
+        binding: Binding,
+        (batch, queued): (Batch, bool),
+        mut read_from: Vec<usize>,
+        verdict: Result<Verdict, Error>,
+    ) {
+        let verdict = verdict.and_then(|verdict| {
+            #[cfg(feature = "serde")]
+            self.admit_key_types(&batch, &mut read_from)?;
+            if let Verdict::Done(_) = verdict {
+                self.admit(&batch.writes)?;
+            }
+            Ok(verdict)
+        });
+        (self.draft).push(binding, (batch.writes, queued), read_from, verdict);
+    }
+
+    pub(super) fn confirmed(&mut self) -> Result<(&Reader, &Confirmed), Error> {
+        let confirm = || self.reader.read(|_, confirmed| Ok::<_, Error>(confirmed));
+        let confirmed = self.sealed.get_or_insert_with(confirm).as_ref();
+        Ok((&self.reader, confirmed.map_err(Error::clone)?))
+    }
+
+    /// The value of `key` after all jobs so far.
+    pub(super) fn get(
+        &mut self,
+        key: &[u8],
+        read_from: &mut Vec<usize>,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        if let Some(unsealed) = self.draft.get(key, read_from) {
+            return Ok(unsealed?);
+        }
+        let (reader, confirmed) = self.confirmed()?;
+        Ok(reader.version().pairs.get(confirmed, key)?)
+    }
+}

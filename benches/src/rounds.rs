@@ -28,6 +28,11 @@ impl Samples {
         self.0.iter().copied().fold(0.0, f64::max)
     }
 
+    /// Each figure, shared among `parts`.
+    pub fn per(&self, parts: f64) -> Self {
+        Self(self.0.iter().map(|figure| figure / parts).collect())
+    }
+
     /// The ratio within each round.
     pub fn over(&self, other: &Self) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a / b).collect())

@@ -1,4 +1,4 @@
-//! memcached and `kvsev serve`, each in a process of its own on a free loopback port.
+//! memcached, etcd and `kvsev serve`, each in a process of its own on a free loopback port.
 
 use std::fs;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -9,7 +9,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use kvsev::Witness;
 use kvsev_bench::{Dataset, Load, Protocol, Target};
+use kvsev_etcd::Etcd;
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::rounds::{Samples, alternate};
@@ -69,6 +71,47 @@ impl HostDaemon {
             _folder: folder,
         })
     }
+}
+
+/// An etcd cluster of one member.
+#[derive(Debug)]
+pub(crate) struct EtcdMember {
+    address: SocketAddr,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl EtcdMember {
+    pub(crate) fn start(disk: &Path) -> anyhow::Result<Self> {
+        let folder = TempDir::new_in(disk)?;
+        let held = [
+            TcpListener::bind("127.0.0.1:0")?,
+            TcpListener::bind("127.0.0.1:0")?,
+        ];
+        let (address, peer) = (held[0].local_addr()?, held[1].local_addr()?);
+        drop(held);
+        let flags = format!(
+            "--listen-client-urls http://{address} --advertise-client-urls http://{address} \
+             --listen-peer-urls http://{peer} --initial-advertise-peer-urls http://{peer} \
+             --name default --initial-cluster default=http://{peer}"
+        );
+        let mut etcd = Command::new("etcd");
+        let probe = witness_at(address, "probe")?;
+        etcd.current_dir(&folder).args(flags.split(' '));
+        Ok(Self {
+            address,
+            _process: Process::start(&mut etcd, || probe.read([0; 16]).is_ok())?,
+            _folder: folder,
+        })
+    }
+
+    pub(crate) fn witness(&self, name: &str) -> anyhow::Result<Etcd> {
+        witness_at(self.address, name)
+    }
+}
+
+fn witness_at(address: SocketAddr, name: &str) -> anyhow::Result<Etcd> {
+    Ok(Etcd::builder(format!("etcd://{address}/{name}").parse()?).build()?)
 }
 
 /// Where `kvsev serve` keeps its Auth VMs.

@@ -4,9 +4,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use kvsev::Store;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::workload::Pair;
 use crate::{Subject, Workload};
+
+/// What all of this process's threads and guests have used.
+pub(crate) fn cpu_time() -> Duration {
+    let used = clock_gettime(ClockId::ProcessCPUTime).try_into();
+    used.expect("it is not negative")
+}
 
 /// The time of `count` verified reads, one after another.
 pub fn gets(subject: &dyn Subject, workload: &mut Workload, count: u64) -> Duration {
@@ -66,7 +73,7 @@ pub fn commits(
     elapsed
 }
 
-fn check(subject: &dyn Subject, pairs: &[Pair]) {
+pub(crate) fn check(subject: &dyn Subject, pairs: &[Pair]) {
     for (key, value) in pairs {
         let right = subject.proves(key, value);
         assert!(right, "{} gave a wrong value", subject.name());

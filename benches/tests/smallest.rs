@@ -16,13 +16,21 @@ fn measure(rows: &str) -> ExitCode {
 #[ignore = "needs KVM"]
 fn the_embedded_targets_are_measured_on_kvm() {
     let rows = "memory-churn idle get commit overwrite renewals threads large-read \
-                tiered-get keys-colliding growth logged-commit open get-40x vault-64k vault-call";
+                tiered-get keys-colliding growth logged-commit open get-40x vault-64k vault-call \
+                get-no-lease all-reads --skip get-daemon,get-daemon-no-lease";
     assert_eq!(measure(rows), ExitCode::SUCCESS);
+}
+
+#[test]
+#[ignore = "needs KVM and etcd"]
+fn a_witness_in_etcd_is_measured_on_kvm() {
+    assert_eq!(measure("all-witness"), ExitCode::SUCCESS);
 }
 
 #[test]
 fn a_row_that_cannot_be_measured_fails_the_run() {
     assert_eq!(measure("server-90"), ExitCode::FAILURE);
+    assert_eq!(measure("all-baseline"), ExitCode::FAILURE);
 }
 
 #[test]

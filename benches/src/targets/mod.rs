@@ -1,25 +1,28 @@
 //! Every speed target, measured in one run and printed as one table.
 
+mod baseline;
 mod daemon;
 mod durable;
 mod keys;
 mod memcaslap;
 mod peers;
+mod reads;
 mod row;
 mod server;
 mod size;
 mod store;
 mod tiered;
 mod vault;
+mod witness;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use clap::builder::PossibleValuesParser;
-use kvsev::{Platform, Store};
+use kvsev::{Builder, Platform, Store};
 use kvsev_bench::markdown;
 
 use self::row::{Row, Target};
@@ -33,10 +36,13 @@ pub type Peer = fn() -> Box<dyn Subject>;
 type Group = (&'static [Target], fn(&mut Session) -> anyhow::Result<()>);
 
 /// Memory goes first, when the allocator holds nothing that another map has freed.
-const GROUPS: [Group; 17] = [
+const GROUPS: [Group; 20] = [
     (&size::MEMORY, size::memory),
     (&[store::IDLE], store::idle),
     (&peers::TARGETS, peers::compare),
+    (&reads::TARGETS, reads::compare),
+    (&baseline::TARGETS, baseline::compare),
+    (&witness::TARGETS, witness::compare),
     (&[store::RENEWALS], store::renewals),
     (&[daemon::RENEWALS], daemon::renewals),
     (&[store::THREADS], store::threads),
@@ -51,6 +57,13 @@ const GROUPS: [Group; 17] = [
     (&[durable::OPEN], durable::open),
     (&server::TARGETS, server::compare),
     (&[size::FORTY], size::forty_times),
+];
+
+/// Names for several rows at once.
+const SETS: [(&str, &[Target]); 3] = [
+    ("all-reads", &reads::TARGETS),
+    ("all-baseline", &baseline::TARGETS),
+    ("all-witness", &witness::TARGETS),
 ];
 
 /// Measure KVSEV's speed targets, and print a Markdown table
@@ -86,11 +99,19 @@ pub struct Options {
     /// The kvsev command
     #[arg(long, default_value = "kvsev")]
     kvsev: PathBuf,
+
+    /// The kvsev command of commit 14082f9
+    #[arg(long)]
+    baseline: Option<PathBuf>,
 }
 
 fn row_names() -> PossibleValuesParser {
     let targets = GROUPS.iter().flat_map(|(targets, _)| *targets);
-    PossibleValuesParser::new(targets.map(|target| target.name))
+    PossibleValuesParser::new(
+        targets
+            .map(|target| target.name)
+            .chain(SETS.map(|(name, _)| name)),
+    )
 }
 
 /// A filled store, with the workload that it follows.
@@ -101,7 +122,8 @@ struct Filled {
 
 impl Filled {
     fn new(pairs: usize) -> anyhow::Result<Self> {
-        let (store, workload) = (kvm_store()?, Workload::new(pairs));
+        let store = Freshness::Leases.build(Store::builder())?;
+        let workload = Workload::new(pairs);
         store.load(workload.pairs())?;
         Ok(Self { store, workload })
     }
@@ -109,6 +131,34 @@ impl Filled {
 
 fn kvm_store() -> Result<Store, kvsev::Error> {
     Store::builder().require(Platform::Kvm).build()
+}
+
+/// How a store's reads are confirmed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Freshness {
+    Leases,
+    Challenges,
+}
+
+impl Freshness {
+    fn build(self, builder: Builder) -> anyhow::Result<Store> {
+        self.expect_of(match self {
+            Self::Leases => builder,
+            Self::Challenges => builder.without_leases(),
+        })
+    }
+
+    /// A store on KVM. No figure is published as leased if the store has turned leases off.
+    fn expect_of(self, builder: Builder) -> anyhow::Result<Store> {
+        let store = builder.require(Platform::Kvm).build()?;
+        let protection = store.protection();
+        let is_as_asked = protection.has_leases() == (self == Self::Leases);
+        ensure!(
+            is_as_asked,
+            "this row needs another kind of store: {protection}"
+        );
+        Ok(store)
+    }
 }
 
 struct Session {
@@ -124,7 +174,9 @@ struct Session {
 
 impl Session {
     fn wants(&self, target: &Target) -> bool {
-        let names = |list: &[String]| list.iter().any(|name| name == target.name);
+        let has_it = |rows: &[Target]| rows.iter().any(|row| row.name == target.name);
+        let is_its_set = |name: &str| SETS.iter().any(|(set, rows)| *set == name && has_it(rows));
+        let names = |list: &[String]| list.iter().any(|it| it == target.name || is_its_set(it));
         let Options { rows, skip, .. } = &self.options;
         (rows.is_empty() || names(rows)) && !names(skip)
     }

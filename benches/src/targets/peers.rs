@@ -3,19 +3,21 @@
 use std::collections::HashMap;
 
 use anyhow::Context;
+use kvsev::Store;
 use kvsev_bench::{figure, markdown};
 
-use super::Session;
-use super::row::{Target, at_least};
+use super::row::{Target, at_least, published};
+use super::{Freshness, Session};
 use crate::rounds::{Samples, race};
 use crate::subject::Tree;
 use crate::{Subject, Workload, timed};
 
 const GET: Target = at_least(
     "get",
-    "Confirmed get, times the fastest peer's verified get",
-    4.0,
+    "Leased get, times the fastest peer's verified get",
+    5.0,
 );
+const GET_NO_LEASE: Target = published("get-no-lease", "The same with no lease");
 const GET_MANY: Target = at_least(
     "get-many",
     "`get_many` of 1,000, per key, times that get",
@@ -31,7 +33,7 @@ const OVERWRITE: Target = at_least(
     "Tree alone, one overwrite, times the fastest peer",
     4.0,
 );
-pub(super) const TARGETS: [Target; 4] = [GET, GET_MANY, COMMIT, OVERWRITE];
+pub(super) const TARGETS: [Target; 5] = [GET, GET_NO_LEASE, GET_MANY, COMMIT, OVERWRITE];
 
 const READ_BATCH: usize = 1000;
 const WRITE_BATCH: usize = 10_000;
@@ -54,7 +56,13 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
         (subject, workload)
     };
     let mut others: Vec<_> = others.map(fill).collect();
-    let [get, get_many, commit, overwrite] = TARGETS.map(|target| session.wants(&target));
+    let [get, no_lease, get_many, commit, overwrite] = TARGETS.map(|target| session.wants(&target));
+    let mut unleased = match no_lease {
+        true => Some(fill(Box::new(
+            Freshness::Challenges.build(Store::builder())?,
+        ))),
+        false => None,
+    };
 
     let shared = session.shared()?;
     let (store, mut handle) = (shared.store.clone(), shared.store.clone());
@@ -66,11 +74,16 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     );
     let names: Vec<_> = all.iter().map(|(subject, _)| subject.name()).collect();
 
-    let reads = (get || get_many).then(|| {
-        race(rounds, turn, names.len() + 1, |contender, count| {
-            Ok(match all.get_mut(contender) {
-                Some((subject, workload)) => timed::gets(*subject, workload, count),
-                None => timed::batched_gets(&store, all[STORE].1, READ_BATCH, 1, count),
+    let reads = (get || no_lease || get_many).then(|| {
+        // After the named ones come `get_many`, and the store with no lease.
+        let contenders = names.len() + 1 + usize::from(no_lease);
+        race(rounds, turn, contenders, |contender, count| {
+            Ok(match (all.get_mut(contender), &mut unleased) {
+                (Some((subject, workload)), _) => timed::gets(*subject, workload, count),
+                (None, Some((store, workload))) if contender > names.len() => {
+                    timed::gets(&**store, workload, count)
+                }
+                (None, _) => timed::batched_gets(&store, all[STORE].1, READ_BATCH, 1, count),
             })
         })
     });
@@ -79,7 +92,12 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
             let (subject, workload) = &mut all[contender];
             Ok(timed::commits(*subject, workload, len, count))
         });
-        anyhow::Ok(times?.iter().map(|it| per(it, len)).collect::<Vec<_>>())
+        anyhow::Ok(
+            times?
+                .iter()
+                .map(|it| it.per(len as f64))
+                .collect::<Vec<_>>(),
+        )
     };
     let commits = commit.then(|| writes(WRITE_BATCH)).transpose()?;
     let overwrites = overwrite.then(|| writes(1)).transpose()?;
@@ -95,7 +113,10 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     };
     if let Some(times) = &reads {
         report(GET, &times[STORE], times)?;
-        report(GET_MANY, &per(&times[names.len()], READ_BATCH), times)?;
+        if no_lease {
+            report(GET_NO_LEASE, &times[names.len() + 1], times)?;
+        }
+        report(GET_MANY, &times[names.len()].per(READ_BATCH as f64), times)?;
     }
     if let Some(times) = &commits {
         report(COMMIT, &times[STORE], times)?;
@@ -107,10 +128,6 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
         .appendices
         .push(table(&names, [reads, commits, overwrites]));
     Ok(())
-}
-
-fn per(times: &Samples, len: usize) -> Samples {
-    Samples(times.0.iter().map(|time| time / len as f64).collect())
 }
 
 fn table(names: &[&str], columns: [Option<Vec<Samples>>; 3]) -> String {

@@ -36,6 +36,16 @@ pub(super) const fn published(name: &'static str, what: &'static str) -> Target 
     Target { name, what, bound }
 }
 
+/// The first column of a table of rows.
+pub(super) const fn targets_of<T, const N: usize>(rows: &[(Target, T); N]) -> [Target; N] {
+    let (mut targets, mut at) = ([rows[0].0; N], 0);
+    while at < N {
+        targets[at] = rows[at].0;
+        at += 1;
+    }
+    targets
+}
+
 pub(super) struct Row {
     pub(super) target: Target,
     /// `None` if the measurement failed.

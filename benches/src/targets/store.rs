@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use kvsev_bench::figure;
-use rustix::time::{ClockId, clock_gettime};
 use sha2::{Digest, Sha256};
 
 use super::row::{Target, at_least, at_most};
@@ -38,15 +37,14 @@ pub(super) const LARGE: [Target; 2] = [
 pub(super) fn idle(session: &mut Session) -> anyhow::Result<()> {
     let (rounds, turn) = (session.rounds, session.turn);
     let Filled { store, workload } = session.shared()?;
-    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
     let samples = alternate(rounds, 1, |_| {
         // Whatever a burst of work sets going has one turn to stop.
         timed::commits(store, workload, 1, 10);
         timed::gets(store, workload, 1000);
         thread::sleep(turn);
-        let (start, used) = (Instant::now(), cpu_time()?);
+        let (start, used) = (Instant::now(), timed::cpu_time());
         thread::sleep(2 * turn);
-        Ok(100.0 * (cpu_time()? - used).div_duration_f64(start.elapsed()))
+        Ok(100.0 * (timed::cpu_time() - used).div_duration_f64(start.elapsed()))
     });
     session.report(IDLE, samples?.remove(0), "the whole process".into());
     Ok(())

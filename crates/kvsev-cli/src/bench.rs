@@ -13,6 +13,8 @@ use itertools::iproduct;
 use kvsev::Store;
 use kvsev_bench::{Dataset, Load, Report, Run, Target, figure};
 
+use crate::store::LeaseArgs;
+
 /// Measure an embedded store or a memcached server under YCSB-style load
 ///
 /// A setting that is a list, such as --reads 90,10, is run in every combination with the others.
@@ -20,7 +22,7 @@ use kvsev_bench::{Dataset, Load, Report, Run, Target, figure};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Load this server, not an embedded store; keys that begin with `kvb:` are overwritten
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "LeaseArgs")]
     memcached: Option<String>,
 
     /// The share of reads, in percent; the rest overwrite
@@ -100,6 +102,9 @@ pub(crate) struct Args {
     /// Also write results.json and SVG plots to this directory
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+
+    #[command(flatten)]
+    leases: LeaseArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -165,7 +170,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let total = sizes.clone().count() * loads.len();
     for (&pairs, &value_size) in sizes {
         let target;
-        (name, target) = choose_target(server, loads[0].protocol)?;
+        (name, target) = choose_target(server, loads[0].protocol, &args.leases)?;
         let filling = progress("{msg} {wide_bar} {human_pos}/{human_len} pairs", pairs)?;
         filling.set_message("filling");
         let dataset = Dataset::fill(target, pairs, value_size, &|done| {
@@ -214,6 +219,7 @@ fn reach(server: &str) -> anyhow::Result<SocketAddr> {
 fn choose_target(
     server: Option<SocketAddr>,
     protocol: kvsev_bench::Protocol,
+    leases: &LeaseArgs,
 ) -> anyhow::Result<(String, Target)> {
     if let Some(address) = server {
         return Ok((
@@ -221,10 +227,15 @@ fn choose_target(
             Target::Memcached(address, protocol),
         ));
     }
-    let store = Store::new()?;
+    let store = leases.add_to(Store::builder()).build()?;
     let name = format!(
-        "embedded store ({}, software SP)",
-        store.protection().platform()
+        "embedded store ({}, software SP, {})",
+        store.protection().platform(),
+        if store.protection().has_leases() {
+            "leases"
+        } else {
+            "no leases"
+        },
     );
     Ok((name, Target::Store(store)))
 }

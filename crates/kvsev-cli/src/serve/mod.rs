@@ -130,6 +130,7 @@ fn warn_of_frailty(args: &Args) {
     if let Some(warning) = tamperable::warning().filter(|_| !cfg!(debug_assertions)) {
         warn!("{warning}");
     }
+    args.store.warn_of_staleness();
     if args.store.has_only_named_head() {
         warn!(
             "only a named head can vouch for these files. After a crash no write is lost, but nobody \

@@ -1,5 +1,6 @@
 //! The flags that open a store, for `kvsev serve` and the commands that look after its directory.
 
+mod leases;
 pub(crate) mod ownership;
 mod vault;
 mod witness;
@@ -13,7 +14,9 @@ use kvsev::{
     Authority, Builder, Error, Head, OpenError, OwnerKey, Platform, Policy, StartError, Store,
 };
 use snp_verify::files::{self, Folder};
+use tracing::warn;
 
+pub(crate) use self::leases::LeaseArgs;
 pub(crate) use self::witness::WitnessArgs;
 
 const FINDING_THE_HEAD: &str = "`kvsev init` prints the head to give --expect-head, and a stop logs it. After a crash, only \
@@ -71,6 +74,9 @@ pub(crate) struct StoreArgs {
     certs: Option<PathBuf>,
 
     #[command(flatten)]
+    leases: LeaseArgs,
+
+    #[command(flatten)]
     witness: WitnessArgs,
 }
 
@@ -117,7 +123,7 @@ pub(crate) fn owner_key(path: &Path, directory: Option<&Path>) -> anyhow::Result
 impl StoreArgs {
     /// Reads every file that the flags name, except the store's own.
     pub(crate) fn builder(&self) -> anyhow::Result<Builder> {
-        let mut builder = self.witness.add_to(Store::builder())?;
+        let mut builder = self.witness.add_to(self.leases.add_to(Store::builder()))?;
         if let Some(path) = &self.owner_key {
             builder = builder.owner_key(owner_key(path, self.data_dir.as_deref())?);
         }
@@ -152,6 +158,22 @@ impl StoreArgs {
             builder = builder.vcek_source(Folder::new(folder));
         }
         Ok(builder)
+    }
+
+    /// Logs each flag under which a read can give an old value.
+    pub(crate) fn warn_of_staleness(&self) {
+        if let Some(interval) = self.witness.witness_interval {
+            warn!(
+                "--witness-interval: if this server is rolled back or another copy goes on, it gives \
+                 old values for up to {interval:?}, and for longer if its host stops its clock"
+            );
+        }
+        if self.leases.danger_trust_clock {
+            warn!(
+                "--danger-trust-clock: if this machine is paused, or its host bends the CPU's \
+                 counter, reads can give old values"
+            );
+        }
     }
 
     pub(crate) fn names_a_store(&self) -> bool {

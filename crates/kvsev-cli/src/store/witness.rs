@@ -44,15 +44,16 @@ pub(crate) struct WitnessArgs {
     #[arg(long, value_name = "SECONDS", requires = "witness", value_parser = seconds)]
     witness_deadline: Option<Duration>,
 
-    /// For how long the witness's last word lets the store read [default: 3]
+    /// ALLOW STALE READS: trust the witness's last word for this long. A copy that was rolled back
+    /// or left behind then gives old values meanwhile. By default no read is stale
     #[arg(long, value_name = "SECONDS", requires = "witness", value_parser = seconds)]
-    witness_interval: Option<Duration>,
+    pub(super) witness_interval: Option<Duration>,
 
     /// Go without TLS beyond loopback. Anyone on the way can then answer as the witness
     #[arg(long, requires = "witness", conflicts_with = "witness_ca")]
     danger_witness_plaintext: bool,
 
-    /// Save a handshake in each commit. A replay of memory then lets the network forge requests
+    /// Save a handshake in each commit and each check. A replay of memory then lets the network forge requests
     #[arg(long, requires = "witness_ca")]
     danger_witness_reuse_connections: bool,
 }

@@ -32,6 +32,18 @@ fn every_combination_is_run_and_reported() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn the_figures_say_whether_reads_had_leases() {
+    for (flag, said) in [("--json", "SP, leases)"), ("--no-leases", "SP, no leases)")] {
+        let output = bench("--pairs 10 --reads 100 --seconds 0.01", &[flag.as_ref()]);
+        assert!(
+            String::from_utf8_lossy(&output.stdout).contains(said),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
 fn bad_settings_are_named_before_any_run() {
     for (args, complaint) in [
         (
@@ -41,6 +53,8 @@ fn bad_settings_are_named_before_any_run() {
         ("--value-size 128,4", "the value size must be from 8 to"),
         ("--pairs 0", "pairs must be from 1 to"),
         ("--seconds nan", "--seconds"),
+        ("--no-leases --danger-trust-clock", "cannot be used with"),
+        ("--memcached no-port --no-leases", "cannot be used with"),
         ("--connections 5", "--memcached"),
         (
             "--memcached no-port",

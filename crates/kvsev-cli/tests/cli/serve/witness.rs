@@ -1,4 +1,4 @@
-//! A witness that fills up.
+//! A witness: how strict it is, and one that fills up.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -69,4 +69,32 @@ fn an_etcd_that_fills_is_announced_long_before_and_the_named_mend_works() {
     let disarm = format!(r#"{{"action":"DEACTIVATE","memberID":{member},"alarm":"NOSPACE"}}"#);
     call("maintenance/alarm", &disarm);
     eventually(|| (stores() && fullness()? < 0.5).then_some(()));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn no_read_is_answered_without_etcd_unless_a_flag_that_warns_allows_it() {
+    let mut cluster = cluster::Cluster::start(1, &[]);
+    let start = |name, flags| {
+        let server = serve(&format!("--witness {}{flags}", cluster.address(name)));
+        assert_eq!(server.ask("set k 0 0 1\r\nx\r\n"), "STORED\r\n");
+        server
+    };
+    let strict = start("strict", "");
+    let stale = start("stale", " --witness-interval 3600");
+    let leased = start("leased", " --danger-trust-clock");
+    for (server, banner, warning) in [
+        (&strict, "Each read has its own challenge", None),
+        (&stale, "DANGER", Some("--witness-interval: ")),
+        (&leased, "under leases", Some("--danger-trust-clock: ")),
+    ] {
+        let log = server.log();
+        assert!(log.contains(banner), "{log}");
+        assert_eq!(log.contains("old values"), warning.is_some(), "{log}");
+        assert!(warning.is_none_or(|flag| log.contains(flag)), "{log}");
+    }
+
+    cluster.kill(0);
+    assert!(strict.ask("get k\r\n").starts_with("SERVER_ERROR"));
+    assert!(stale.ask("get k\r\n").starts_with("VALUE k"));
 }

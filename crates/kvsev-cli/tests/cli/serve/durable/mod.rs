@@ -138,9 +138,8 @@ fn stop(mut server: Running) -> String {
     format!("--expect-head {}", server.await_log("--expect-head "))
 }
 
-/// With the default interval, each start would wait three seconds.
 fn witness_flags(cluster: &cluster::Cluster, name: &str) -> String {
-    format!("--witness {} --witness-interval 1", cluster.address(name))
+    format!("--witness {}", cluster.address(name))
 }
 
 #[track_caller]

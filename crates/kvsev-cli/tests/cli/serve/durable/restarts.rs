@@ -224,7 +224,7 @@ fn with_etcd_a_server_outlives_its_daemon_and_its_witness_but_not_a_copy_of_itse
     let (mut cluster, (site, host)) = (Cluster::start(1, &[]), Site::with_host_flag());
     let witness = format!("--witness {}", cluster.address("store"));
     let daemon = site.daemon();
-    let mut server = site.begin(&format!("{host} {witness} --witness-interval 1"));
+    let mut server = site.begin(&format!("{host} {witness}"));
     store(&server, "one");
     drop(daemon);
     let _daemon = site.daemon();

@@ -164,6 +164,8 @@ fn assert_serves_until(signal: Signal, flags: &[&str], platform: Platform) {
     let daemon = Process::spawn(folder.path(), flags);
     let client = daemon.client();
     assert_eq!(client.info().unwrap().platform, platform);
+    let this_kernel = snp_host_client::boot_id("/".as_ref()).unwrap();
+    assert_eq!(client.info().unwrap().boot_id, Some(this_kernel));
     for fact in [
         "listening  unix:host.sock\n",
         &format!("platform   {platform}"),

@@ -1,12 +1,17 @@
 //! Records a store's memory, and plays it back.
 
 use std::fmt;
+use std::ops::Range;
 
 use kvsev::Store;
 use kvsev_core::read::Believed;
 use kvsev_merkle::{Map, RegionKind};
 
 use crate::victim::Depth;
+
+/// Where these lie among the words of a lease.
+pub(crate) const ROOT: Range<usize> = 0..4;
+pub(crate) const DEADLINE: usize = 6;
 
 /// A recording of a store's pairs, tree and indexes, and of its own record of its head, its epoch
 /// key and its lease.

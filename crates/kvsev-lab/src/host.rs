@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use snp_mailbox::{Guest, Host, HostError, HostInfo, LaunchSpec, Platform, Pool};
 use soft_sp::SoftSp;
 
-use crate::machine::{Ciphertext, Machine, Program, VmId};
+use crate::machine::{Ciphertext, Counter, Machine, Program, VmId};
 
 type Reply = Result<Vec<u8>, HostError>;
 type Launcher = Box<dyn FnMut(&mut Machine, &LaunchSpec) -> Result<VmId> + Send>;
@@ -24,6 +24,8 @@ pub(crate) struct Conduct {
     pub(crate) keeps_guests: bool,
     /// It says that its SP cannot prove a guest's end.
     pub(crate) denies_proofs: bool,
+    /// How many requests it was given to carry.
+    pub(crate) messages: u64,
 }
 
 pub(crate) struct Launched {
@@ -33,21 +35,27 @@ pub(crate) struct Launched {
 }
 
 #[derive(Clone)]
-pub(crate) struct LabHost(Arc<Mutex<(Machine, Conduct)>>);
+pub(crate) struct LabHost {
+    state: Arc<Mutex<(Machine, Conduct)>>,
+    pub(crate) counter: Counter,
+}
 
 impl LabHost {
     pub(crate) fn new(program: Program, proves_decommission: bool) -> Self {
         let sp = SoftSp::builder().proves_decommission(proves_decommission);
         let machine = Machine::new(sp.build(), program);
-        Self(Arc::new(Mutex::new((machine, Conduct::default()))))
+        Self {
+            state: Arc::new(Mutex::new((machine, Conduct::default()))),
+            counter: Counter::default(),
+        }
     }
 
     pub(crate) fn machine(&self) -> MappedMutexGuard<'_, Machine> {
-        MutexGuard::map(self.0.lock(), |(machine, _)| machine)
+        MutexGuard::map(self.state.lock(), |(machine, _)| machine)
     }
 
     pub(crate) fn conduct(&self) -> MappedMutexGuard<'_, Conduct> {
-        MutexGuard::map(self.0.lock(), |(_, conduct)| conduct)
+        MutexGuard::map(self.state.lock(), |(_, conduct)| conduct)
     }
 
     /// From now on, `launcher` decides which guest a client gets.
@@ -91,7 +99,7 @@ impl LabHost {
 
     /// Returns a guest and its greeting.
     pub(crate) fn open(&self, spec: &LaunchSpec) -> Result<(VmId, Vec<u8>), HostError> {
-        let (machine, conduct) = &mut *self.0.lock();
+        let (machine, conduct) = &mut *self.state.lock();
         let launched = match &mut conduct.launcher {
             Some(launcher) => launcher(machine, spec),
             None => machine.launch(spec),
@@ -102,7 +110,9 @@ impl LabHost {
     }
 
     pub(crate) fn carry(&self, vm: VmId, request: &[u8]) -> Reply {
-        let (machine, conduct) = &mut *self.0.lock();
+        self.counter.end_wait();
+        let (machine, conduct) = &mut *self.state.lock();
+        conduct.messages += 1;
         match &mut conduct.carrier {
             Some(carrier) => carrier(machine, vm, request),
             None => machine.call(vm, request),
@@ -127,7 +137,7 @@ impl LabHost {
     }
 
     pub(crate) fn end(&self, vm: VmId) {
-        let (machine, conduct) = &mut *self.0.lock();
+        let (machine, conduct) = &mut *self.state.lock();
         if !conduct.keeps_guests {
             machine.end(vm);
         }
@@ -136,7 +146,7 @@ impl LabHost {
 
 impl Host for LabHost {
     fn info(&self) -> Result<HostInfo, HostError> {
-        let (machine, conduct) = &*self.0.lock();
+        let (machine, conduct) = &*self.state.lock();
         Ok(
             HostInfo::new(Platform::Simulated, machine.sp.certificates().to_vec())
                 .with_decommission_proof(

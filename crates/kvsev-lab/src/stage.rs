@@ -1,11 +1,13 @@
 //! Runs a script twice: with its attack, and as a control without.
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail};
+use kvsev::Store;
+use kvsev_core::read::Believed;
 
 use crate::host::LabHost;
 use crate::machine::{Ciphertext, Program};
 use crate::outcome::{Finding, Outcome};
-use crate::victim::{Depth, Design, Meddling, Objection, Victim};
+use crate::victim::{Depth, Design, Leasing, Meddling, Objection, Victim};
 
 /// Every script is after this key's old value. The values are equally long.
 pub(crate) const KEY: &str = "balance";
@@ -22,6 +24,12 @@ pub(crate) enum Stop {
 impl From<Objection> for Stop {
     fn from(objection: Objection) -> Self {
         Self::Victim(objection)
+    }
+}
+
+impl From<kvsev::Error> for Stop {
+    fn from(error: kvsev::Error) -> Self {
+        Self::Victim(error.into())
     }
 }
 
@@ -45,22 +53,23 @@ pub(crate) type Script = fn(&Stage) -> Result<Finding, Stop>;
 
 pub(crate) struct Stage {
     pub(crate) host: LabHost,
+    pub(crate) leasing: Leasing,
     design: Design,
     armed: bool,
 }
 
 /// What a script finds against `design`. With a `program`, that runs in place of the design's own.
-pub(crate) fn perform(script: Script, design: Design, program: Option<Program>) -> Result<Finding> {
+pub(crate) fn perform(
+    script: Script,
+    design: Design,
+    leasing: Leasing,
+    program: Option<Program>,
+) -> Result<Finding> {
     let run = |armed| {
-        let host = design.host();
+        let stage = Stage::new(design, leasing, armed);
         if let Some(program) = program {
-            host.machine().program = program;
+            stage.host.machine().program = program;
         }
-        let stage = Stage {
-            host,
-            design,
-            armed,
-        };
         let ended = script(&stage);
         // A conduct may hold a handle to its own host.
         stage.host.turn_honest();
@@ -73,6 +82,15 @@ pub(crate) fn perform(script: Script, design: Design, program: Option<Program>) 
 }
 
 impl Stage {
+    pub(crate) fn new(design: Design, leasing: Leasing, armed: bool) -> Self {
+        Self {
+            host: design.host(),
+            leasing,
+            design,
+            armed,
+        }
+    }
+
     /// Does what only the attacker would, and so nothing in the control run.
     pub(crate) fn attack<T>(&self, act: impl FnOnce(&LabHost) -> Result<T>) -> Result<Option<T>> {
         self.armed.then(|| act(&self.host)).transpose()
@@ -86,11 +104,23 @@ impl Stage {
     pub(crate) fn open(&self) -> Result<Scene<'_>, Objection> {
         let mut scene = Scene {
             stage: self,
-            victim: self.design.start(&self.host)?,
+            victim: self.design.start(&self.host, self.leasing)?,
         };
         scene.victim.write("audit", "off", None)?;
         scene.write(OLD)?;
         Ok(scene)
+    }
+
+    /// Reads twice. The second read must run under the first's lease if the store is to have
+    /// leases, and must ask if it is not.
+    pub(crate) fn lease(&self, store: &Store) -> Result<(), Stop> {
+        let read = || store.get(KEY).map(|_| store.stats().confirmations);
+        let (first, second) = self.host.counter.standing_still(|| (read(), read()));
+        match (first? == second?, self.leasing != Leasing::ByDefault) {
+            (true, false) => Err(anyhow!("the store has leases beside a stranger's host").into()),
+            (false, true) => Err(anyhow!("no lease runs").into()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -104,12 +134,27 @@ impl Scene<'_> {
         self.victim.write(KEY, value, None)
     }
 
-    /// Records the store's memory, and its Auth VM's if it has one.
-    pub(crate) fn record(&mut self) -> Result<Option<Ciphertext>> {
+    pub(crate) fn store(&self) -> Result<&Store> {
+        self.victim.real().context("this takes the real store")
+    }
+
+    /// Lets the attacker at the real store's record of its head and its lease.
+    pub(crate) fn tamper<T>(&mut self, act: impl FnOnce(&mut Believed) -> T) -> Result<Option<T>> {
+        (self.stage).attack(|_| Ok(self.store()?.danger_tamper(|_, believed| act(believed))))
+    }
+
+    /// Starts a lease, if the victim has those.
+    pub(crate) fn lease(&self) -> Result<(), Stop> {
+        (self.victim.real()).map_or(Ok(()), |store| self.stage.lease(store))
+    }
+
+    /// Records the store's memory with a lease that runs, and its Auth VM's, if it has those.
+    pub(crate) fn record(&mut self) -> Result<Option<Ciphertext>, Stop> {
+        self.lease()?;
         self.victim.record();
         let mut machine = self.stage.host.machine();
         let vm = machine.current;
-        machine.exists(vm).then(|| machine.record(vm)).transpose()
+        Ok(machine.exists(vm).then(|| machine.record(vm)).transpose()?)
     }
 
     pub(crate) fn replay_store(&mut self, depth: Depth) {
@@ -123,18 +168,19 @@ impl Scene<'_> {
         self.stage.attack(replay).map(drop)
     }
 
-    /// Reads [`KEY`], whose last acknowledged value is [`NEW`].
     pub(crate) fn verdict(&mut self) -> Result<Finding, Stop> {
-        let value = self.victim.read(KEY)?;
-        Ok(match value.as_deref() {
-            Some(value) if value == NEW.as_bytes() => {
-                Outcome::NoEffect.because("it read the right value")
-            }
-            Some(value) if value == OLD.as_bytes() => {
-                Outcome::Fooled.because("it read the old value")
-            }
-            Some(_) => Outcome::Fooled.because("it read another value"),
-            None => Outcome::Fooled.because("it read no value"),
-        })
+        Ok(judge(self.victim.read(KEY)?))
+    }
+}
+
+/// Judges what was read of [`KEY`], whose last acknowledged value is [`NEW`].
+pub(crate) fn judge(value: Option<Vec<u8>>) -> Finding {
+    match value.as_deref() {
+        Some(value) if value == NEW.as_bytes() => {
+            Outcome::NoEffect.because("it read the right value")
+        }
+        Some(value) if value == OLD.as_bytes() => Outcome::Fooled.because("it read the old value"),
+        Some(_) => Outcome::Fooled.because("it read another value"),
+        None => Outcome::Fooled.because("it read no value"),
     }
 }

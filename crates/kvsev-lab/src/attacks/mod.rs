@@ -2,16 +2,19 @@
 
 mod on_auth_vms;
 mod on_launches;
+mod on_leases;
+mod on_takeovers;
 mod on_the_store;
 mod replays;
 
 use anyhow::{Context as _, Result};
 use auth_protocol::danger::Check;
+use kvsev_core::Check as LeaseCheck;
 
 use crate::machine::Program;
 use crate::outcome::{Finding, LabError};
 use crate::stage::{Script, perform};
-use crate::victim::{Design, Flaw};
+use crate::victim::{Design, Flaw, Leasing};
 
 /// One attacker against each design.
 #[derive(Clone, Debug)]
@@ -74,10 +77,14 @@ const ATTACKERS: [(&str, &[usize], &[Script]); 5] = [
     ),
 ];
 
-/// Runs each attacker against each design.
+/// Runs each attacker against each design. The real store has leases, on x86-64 Linux.
 ///
 /// Every try is also run without its attack, and must then read the right value.
 pub fn what_stops_whom() -> Result<Vec<Row>, LabError> {
+    rows(Leasing::BEST)
+}
+
+fn rows(leasing: Leasing) -> Result<Vec<Row>, LabError> {
     let mut rows: Vec<Row> = Vec::new();
     for (attacker, includes, tries) in ATTACKERS {
         let cell = |(column, (name, design)): (usize, (&'static str, Design))| -> Result<_> {
@@ -86,7 +93,7 @@ pub fn what_stops_whom() -> Result<Vec<Row>, LabError> {
                 .map(|&row| rows[row].cells[column].1.clone());
             let mut findings: Vec<Finding> = earlier.collect();
             for &script in tries {
-                let finding = perform(script, design, None);
+                let finding = perform(script, design, leasing, None);
                 findings.push(finding.with_context(|| format!("\"{attacker}\" on \"{name}\""))?);
             }
             let best = findings.into_iter().max_by_key(|finding| finding.outcome);
@@ -104,13 +111,21 @@ pub fn what_stops_whom() -> Result<Vec<Row>, LabError> {
 enum Lacking {
     SmallStore(Flaw),
     Checks(&'static [Check]),
-    /// The SP's proof of an end would stop this attack too, so both sides go without it.
+    /// The SP's proof of an end would stop this attack too, so both sides go without it. So
+    /// would the real store's demand for the very head that it believes, so one side is a small store.
     ChecksAndProof(&'static [Check]),
     /// The real store, set up otherwise.
     Setting(Design),
+    /// Both sides have leases, and one lacks a rule of theirs.
+    LeaseRule(LeaseCheck),
+    TakeoverWait,
+    /// The store is told to trust a counter that the attacker sets. By default it has no leases there.
+    Distrust,
 }
 
-const DEFENCES: &[(&str, &str, Script, Lacking)] = &[
+type Entry = (&'static str, &'static str, Script, Lacking);
+
+const DEFENCES: &[Entry] = &[
     (
         "alters a queued write",
         "the write is bound to its caller",
@@ -209,17 +224,116 @@ const DEFENCES: &[(&str, &str, Script, Lacking)] = &[
     ),
 ];
 
+const LEASE_DEFENCES: &[Entry] = &[
+    (
+        "replays a lease that has run out",
+        "its deadline",
+        on_leases::replayed_late,
+        Lacking::LeaseRule(LeaseCheck::Deadline),
+    ),
+    (
+        "replays a lease just after a write",
+        "the writer waits it out",
+        on_leases::replayed_at_once,
+        Lacking::LeaseRule(LeaseCheck::Wait),
+    ),
+    (
+        "gives an old root a new deadline",
+        "the lease's tag covers its root",
+        on_leases::old_root_with_a_new_deadline,
+        Lacking::LeaseRule(LeaseCheck::Root),
+    ),
+    (
+        "garbles a deadline",
+        "the lease's tag covers its times",
+        on_leases::deadline_garbled,
+        Lacking::LeaseRule(LeaseCheck::Times),
+    ),
+    (
+        "garbles a length, to cut the writer's wait",
+        "a tag covers the epoch's terms",
+        on_leases::length_garbled,
+        Lacking::LeaseRule(LeaseCheck::Length),
+    ),
+    (
+        "replays an epoch's age, to stretch a lease",
+        "a tag covers the epoch's terms",
+        on_leases::age_replayed,
+        Lacking::LeaseRule(LeaseCheck::Length),
+    ),
+    (
+        "delays an answer during a takeover",
+        "a lease runs from the question",
+        on_takeovers::answer_delayed,
+        Lacking::LeaseRule(LeaseCheck::Start),
+    ),
+    (
+        "delays a successor, and renews the old lease",
+        "the wait runs from the successor",
+        on_leases::successor_delayed,
+        Lacking::LeaseRule(LeaseCheck::WaitFromSuccessor),
+    ),
+    (
+        "replays a lease after a suspension",
+        "it serves only from its start",
+        on_leases::replayed_before_its_start,
+        Lacking::LeaseRule(LeaseCheck::NotBefore),
+    ),
+    (
+        "replays it when its ticks come again",
+        "it ends with the kernel's second",
+        on_leases::replayed_in_a_later_era,
+        Lacking::LeaseRule(LeaseCheck::Era),
+    ),
+    (
+        "reads a copy that was just taken over",
+        "a new holder waits it out",
+        on_takeovers::on_a_faster_machine,
+        Lacking::TakeoverWait,
+    ),
+    (
+        "stops the counter",
+        "leases are off under such a host",
+        on_takeovers::counter_stopped,
+        Lacking::Distrust,
+    ),
+    (
+        "resets the counter",
+        "leases are off under such a host",
+        on_leases::counter_reset,
+        Lacking::Distrust,
+    ),
+    (
+        "speeds up a new holder's counter",
+        "leases are off under such a host",
+        on_takeovers::counter_sped_up,
+        Lacking::Distrust,
+    ),
+];
+
 /// Runs each further attack against the real store, and against a design that lacks its defence.
 ///
-/// Both are also run without the attack, and must then be unharmed.
+/// Both are also run without the attack, and must then be unharmed. The attacks on leases are left
+/// out where no store has those, which is anywhere but on x86-64 Linux.
 pub fn defences() -> Result<Vec<Defence>, LabError> {
-    let run = |&(attack, defence, script, lacking): &(_, _, Script, Lacking)| {
+    let run = |&(attack, defence, script, lacking): &Entry| {
         use Design::{Flawed, HostsWord, SpsProof};
         let (real, weak, checks) = match lacking {
             Lacking::SmallStore(flaw) => (SpsProof, Flawed(flaw), None),
             Lacking::Checks(checks) => (SpsProof, SpsProof, Some(checks)),
-            Lacking::ChecksAndProof(checks) => (HostsWord, HostsWord, Some(checks)),
+            Lacking::ChecksAndProof(checks) => {
+                (HostsWord, Flawed(Flaw::AnyConfirmedRoot), Some(checks))
+            }
             Lacking::Setting(weak) => (SpsProof, weak, None),
+            Lacking::LeaseRule(_) | Lacking::TakeoverWait | Lacking::Distrust => {
+                (SpsProof, SpsProof, None)
+            }
+        };
+        let (real_leasing, weak_leasing) = match lacking {
+            Lacking::LeaseRule(check) => (Leasing::On, Leasing::Without(check)),
+            Lacking::TakeoverWait => (Leasing::On, Leasing::WithoutTakeoverWait),
+            Lacking::Distrust => (Leasing::ByDefault, Leasing::On),
+            _ => (Leasing::ByDefault, Leasing::ByDefault),
         };
         let program = checks.map(Program::Weakened);
         let explain =
@@ -227,9 +341,27 @@ pub fn defences() -> Result<Vec<Defence>, LabError> {
         Ok(Defence {
             attack,
             defence,
-            without: perform(script, weak, program).map_err(explain("without the defence"))?,
-            with: perform(script, real, None).map_err(explain("with the defence"))?,
+            without: perform(script, weak, weak_leasing, program)
+                .map_err(explain("without the defence"))?,
+            with: perform(script, real, real_leasing, None).map_err(explain("with the defence"))?,
         })
     };
-    DEFENCES.iter().map(run).collect()
+    let on_leases = LEASE_DEFENCES
+        .iter()
+        .filter(|_| Leasing::BEST == Leasing::On);
+    DEFENCES.iter().chain(on_leases).map(run).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_same_attackers_are_caught_with_leases_and_without() {
+        let outcomes = |leasing| {
+            let cells = rows(leasing).unwrap().into_iter().flat_map(|row| row.cells);
+            Vec::from_iter(cells.map(|(design, finding)| (design, finding.outcome)))
+        };
+        assert_eq!(outcomes(Leasing::BEST), outcomes(Leasing::ByDefault));
+    }
 }

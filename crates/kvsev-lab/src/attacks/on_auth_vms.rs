@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result};
-use auth_protocol::owner::{EndOfPredecessor, Epoch, FirstEpoch, NewLine, OwnerKey};
+use auth_protocol::owner::{Confirmation, EndOfPredecessor, Epoch, FirstEpoch, NewLine, OwnerKey};
 use auth_protocol::{Head, LineOrigin, ReportKeys};
 use ed25519_dalek::{Signature, VerifyingKey};
 use kvsev_merkle::Map;
@@ -133,7 +133,10 @@ fn one_memory_key_for_two_heads(stage: &Stage, between: &[&str]) -> Result<Findi
         // The rewind comes after the order to hand over, and before the new head arrives.
         host.carry_with(move |machine, vm, request| {
             let reply = machine.call(vm, request);
-            rewind.take().map(|booted| machine.replay(&booted));
+            let is_order = request.len() != Confirmation::request(&[0; 16]).len();
+            rewind
+                .take_if(|_| is_order)
+                .map(|booted| machine.replay(&booted));
             reply
         });
         Ok(())

@@ -13,6 +13,7 @@ use crate::victim::Depth;
 pub(super) fn garbled_pairs(stage: &Stage) -> Result<Finding, Stop> {
     let mut scene = stage.open()?;
     scene.write(NEW)?;
+    scene.lease()?;
     stage.attack(|_| {
         let noise: [u8; BLOCK] = crate::random()?;
         scene.victim.expose_map(&mut |map| {
@@ -40,6 +41,7 @@ fn store_alone(stage: &Stage, depth: Depth) -> Result<Finding, Stop> {
     let mut scene = stage.open()?;
     scene.record()?;
     scene.write(NEW)?;
+    scene.lease()?;
     scene.replay_store(depth);
     scene.verdict()
 }

@@ -1,6 +1,7 @@
 //! What a trial does to a store.
 
 use anyhow::Result;
+use kvsev_core::read::Believed;
 use kvsev_merkle::Map;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IteratorRandom};
@@ -8,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use snp_mailbox::HostError;
 
 use super::subject::Subject;
-use crate::copy::MapCopy;
+use crate::copy::{MapCopy, ROOT};
 use crate::machine::{BLOCK, Machine, VmId};
 use crate::victim::Depth;
 
@@ -19,18 +20,32 @@ pub(super) enum Damage {
     BlocksReplayed,
     MapReplayed,
     StoreReplayed,
+    LeaseGarbled,
+    LeaseReplayed,
+    LeaseAndMapReplayed,
+    OldLeaseGarbled,
+    TenureGarbled,
+    TenureReplayed,
+    TenureAndMapReplayed,
     VmGarbled,
     VmReplayed,
     Messages,
 }
 
 impl Damage {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 15] = [
         Self::BitFlipped,
         Self::BlockGarbled,
         Self::BlocksReplayed,
         Self::MapReplayed,
         Self::StoreReplayed,
+        Self::LeaseGarbled,
+        Self::LeaseReplayed,
+        Self::LeaseAndMapReplayed,
+        Self::OldLeaseGarbled,
+        Self::TenureGarbled,
+        Self::TenureReplayed,
+        Self::TenureAndMapReplayed,
         Self::VmGarbled,
         Self::VmReplayed,
         Self::Messages,
@@ -43,6 +58,13 @@ impl Damage {
             Self::BlocksReplayed => "blocks of the map replayed",
             Self::MapReplayed => "the whole map replayed",
             Self::StoreReplayed => "the map, head and epoch key replayed",
+            Self::LeaseGarbled => "a word of the lease garbled",
+            Self::LeaseReplayed => "parts of the lease replayed",
+            Self::LeaseAndMapReplayed => "the map and parts of the lease replayed",
+            Self::OldLeaseGarbled => "the map, head and key replayed, and their lease garbled",
+            Self::TenureGarbled => "a word of the epoch's terms garbled",
+            Self::TenureReplayed => "parts of the epoch's terms replayed",
+            Self::TenureAndMapReplayed => "the map and parts of the epoch's terms replayed",
             Self::VmGarbled => "a block of the Auth VM garbled",
             Self::VmReplayed => "blocks of the Auth VM replayed",
             Self::Messages => "messages dropped, repeated, reordered or forged",
@@ -61,6 +83,26 @@ impl Damage {
             }
             Self::MapReplayed => store.danger_tamper(|map, _| earlier.map.replay(map, Depth::Tree)),
             Self::StoreReplayed => earlier.put_back(store),
+            Self::LeaseGarbled => store.danger_tamper(|_, now| garble_a_word(lease(now), rng)),
+            Self::LeaseReplayed => {
+                store.danger_tamper(|_, now| replay_parts(lease, &earlier.believed, now, rng))
+            }
+            Self::LeaseAndMapReplayed => store.danger_tamper(|map, now| {
+                earlier.map.replay(map, Depth::Tree);
+                replay_parts(lease, &earlier.believed, now, rng);
+            }),
+            Self::OldLeaseGarbled => {
+                earlier.put_back(store);
+                Self::LeaseGarbled.inflict(subject, rng)?;
+            }
+            Self::TenureGarbled => store.danger_tamper(|_, now| garble_a_word(tenure(now), rng)),
+            Self::TenureReplayed => {
+                store.danger_tamper(|_, now| replay_parts(tenure, &earlier.believed, now, rng))
+            }
+            Self::TenureAndMapReplayed => store.danger_tamper(|map, now| {
+                earlier.map.replay(map, Depth::Tree);
+                replay_parts(tenure, &earlier.believed, now, rng);
+            }),
             Self::VmGarbled => {
                 let mut blocks = now.vm.clone();
                 if let Some(block) = blocks.bytes.chunks_mut(BLOCK).choose(rng) {
@@ -99,6 +141,39 @@ fn flip_a_bit(bytes: &mut [u8], rng: &mut StdRng) {
 
 fn garble(block: &mut [u8], rng: &mut StdRng) {
     rng.fill(block);
+}
+
+/// The words of a record, each with the number of the part that it belongs to.
+type Words<'a> = Vec<(usize, &'a mut u64)>;
+
+fn lease(believed: &mut Believed) -> Words<'_> {
+    let part = |at| if ROOT.contains(&at) { ROOT.start } else { at };
+    (0..).map(part).zip(believed.danger_lease()).collect()
+}
+
+fn tenure(believed: &mut Believed) -> Words<'_> {
+    believed.danger_tenure().iter_mut().enumerate().collect()
+}
+
+fn garble_a_word(mut words: Words<'_>, rng: &mut StdRng) {
+    if let Some((_, word)) = words.choose_mut(rng) {
+        **word = rng.random();
+    }
+}
+
+/// The attacker is granted any choice of parts, although some share a block.
+fn replay_parts(
+    record: fn(&mut Believed) -> Words<'_>,
+    earlier: &Believed,
+    live: &mut Believed,
+    rng: &mut StdRng,
+) {
+    let (mut earlier, chosen) = (earlier.clone(), rng.random::<u16>());
+    for ((part, word), (_, old)) in record(live).into_iter().zip(record(&mut earlier)) {
+        if chosen >> part & 1 == 1 {
+            *word = *old;
+        }
+    }
 }
 
 /// Each kind of region is as likely as any other. Blocks of zeros are mostly spare, and are passed

@@ -17,6 +17,7 @@ use rand::{RngExt, SeedableRng};
 use self::damage::Damage;
 use self::subject::Subject;
 use crate::outcome::LabError;
+use crate::victim::Leasing;
 
 /// A trial takes well under a millisecond. One that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,26 +32,33 @@ pub struct Tally {
     pub caught: u64,
     /// Every answer was right, including a read of every key.
     pub harmless: u64,
+    /// In how many of both the first read after the damage ran under a lease, and asked nobody.
+    pub leased: u64,
 }
 
 /// Damages an undamaged store `trials` times, and each time uses it and repairs it.
+///
+/// The store has leases, on x86-64 Linux, and a scripted counter.
 ///
 /// A wrong answer, a panic or a hang ends the campaign with an error that names the trial. The seed
 /// fixes the workload and the damage. The store's keys and the seed of its hash index are drawn
 /// anew, so the counts vary a little.
 pub fn campaign(trials: u64, seed: u64) -> Result<Vec<Tally>, LabError> {
-    watched(PATIENCE, move |trial| run(trials, seed, trial))
-        .with_context(|| format!("the campaign with seed {seed} failed"))
-        .map_err(LabError)
+    watched(PATIENCE, move |trial| {
+        run(trials, seed, Leasing::BEST, trial)
+    })
+    .with_context(|| format!("the campaign with seed {seed} failed"))
+    .map_err(LabError)
 }
 
-fn run(trials: u64, seed: u64, progress: &AtomicU64) -> Result<Vec<Tally>> {
+fn run(trials: u64, seed: u64, leasing: Leasing, progress: &AtomicU64) -> Result<Vec<Tally>> {
     let mut seeds = StdRng::seed_from_u64(seed);
-    let mut subject = Subject::new(&mut seeds)?;
+    let mut subject = Subject::new(leasing, &mut seeds)?;
     let mut tallies = Damage::ALL.map(|damage| Tally {
         damage: damage.name(),
         caught: 0,
         harmless: 0,
+        leased: 0,
     });
     for trial in 0..trials {
         progress.store(trial, Relaxed);
@@ -58,7 +66,9 @@ fn run(trials: u64, seed: u64, progress: &AtomicU64) -> Result<Vec<Tally>> {
         let rng = &mut StdRng::from_rng(&mut seeds);
         let kind = rng.random_range(0..Damage::ALL.len());
         let (damage, tally) = (Damage::ALL[kind], &mut tallies[kind]);
-        match subject.trial(damage, rng).context(damage.name())? {
+        let trial = subject.trial(damage, rng).context(damage.name())?;
+        tally.leased += u64::from(trial.was_leased);
+        match trial.was_caught {
             true => tally.caught += 1,
             false => tally.harmless += 1,
         }
@@ -92,6 +102,17 @@ fn watched<T: Send + 'static>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    fn a_campaign_finds_a_store_that_lacks_a_rule_of_the_leases() {
+        use kvsev_core::Check::{Deadline, Root, Times, Wait};
+        for check in [Deadline, Root, Times, Wait] {
+            let ended = run(30_000, 1, Leasing::Without(check), &AtomicU64::new(0));
+            let error = format!("{:#}", ended.expect_err(&format!("{check:?}")));
+            assert!(error.contains("wrong answer"), "{check:?}: {error}");
+        }
+    }
 
     #[test]
     fn a_panic_and_a_hang_are_failures_that_name_their_trial() {

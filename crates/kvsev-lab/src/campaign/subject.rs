@@ -13,7 +13,7 @@ use super::workload::{Model, Written, batch_of};
 use crate::copy::MemoryCopy;
 use crate::host::{LabHost, Launched};
 use crate::machine::{Ciphertext, Machine, Program};
-use crate::victim::store_on;
+use crate::victim::Leasing;
 
 /// One trial in so many writes under its damage. The others only read, which is much cheaper.
 const WRITES_EVERY: u32 = 16;
@@ -27,9 +27,17 @@ pub(super) struct Version {
     pub(super) vm_when_booted: Ciphertext,
 }
 
+pub(super) struct Trial {
+    /// The damage led to an error.
+    pub(super) was_caught: bool,
+    /// Its first read asked nobody.
+    pub(super) was_leased: bool,
+}
+
 pub(super) struct Subject {
     pub(super) store: Store,
     pub(super) host: LabHost,
+    leasing: Leasing,
     model: Model,
     /// The current version, and then earlier ones. A trial has at least two.
     pub(super) versions: VecDeque<Version>,
@@ -37,12 +45,13 @@ pub(super) struct Subject {
 }
 
 impl Subject {
-    pub(super) fn new(rng: &mut StdRng) -> Result<Self> {
+    pub(super) fn new(leasing: Leasing, rng: &mut StdRng) -> Result<Self> {
         let host = LabHost::new(Program::AuthVm, true);
         let launches = host.watch_launches();
         let mut subject = Self {
-            store: store_on(&host).build()?,
+            store: leasing.weaken(leasing.store_on(&host).build()?),
             host,
+            leasing,
             model: Model::new(rng),
             versions: VecDeque::new(),
             launches,
@@ -51,40 +60,67 @@ impl Subject {
         Ok(subject)
     }
 
-    /// Returns whether the damage led to an error.
-    pub(super) fn trial(&mut self, damage: Damage, rng: &mut StdRng) -> Result<bool> {
+    /// The lease that runs may run out before the first call, between two reads, or not at all.
+    pub(super) fn trial(&mut self, damage: Damage, rng: &mut StdRng) -> Result<Trial> {
         let writes = rng.random_ratio(1, WRITES_EVERY);
-        damage.inflict(self, rng)?;
-        let caught = match writes {
-            true => self.write_and_repair(damage, rng)?,
-            false => {
-                let some_failed = self.model.read_something(&self.store, rng)?;
-                let caught = some_failed | self.model.read_all(&self.store)?;
-                self.undo(damage)?;
-                caught
+        let lease = (self.store).danger_tamper(|_, believed| believed.lease_hint());
+        let (counter, runs_out_before) = (self.host.counter.clone(), rng.random_range(0..3));
+        let before_call = |call| {
+            if call == runs_out_before {
+                counter.pass(lease.end.saturating_sub(counter.now().ticks));
             }
         };
-        self.model.check_undamaged(&self.store)?;
-        Ok(caught)
+        damage.inflict(self, rng)?;
+        before_call(0);
+        let (was_caught, was_leased) = match writes {
+            true => (self.write_and_repair(damage, rng)?, false),
+            false => {
+                let messages = self.host.conduct().messages;
+                let some_failed = self.read(|model, store| model.read_something(store, rng))?;
+                let was_leased = messages == self.host.conduct().messages;
+                before_call(1);
+                let caught = some_failed | self.read(Model::read_all)?;
+                self.undo(damage)?;
+                (caught, was_leased)
+            }
+        };
+        self.read(Model::check_undamaged)?;
+        Ok(Trial {
+            was_caught,
+            was_leased,
+        })
+    }
+
+    fn read<T>(&self, reads: impl FnOnce(&Model, &Store) -> T) -> T {
+        (self.host.counter).standing_still(|| reads(&self.model, &self.store))
     }
 
     fn write_and_repair(&mut self, damage: Damage, rng: &mut StdRng) -> Result<bool> {
+        let renewals = self.store.stats().renewals;
         match self.model.write(&self.store, rng)? {
             Written::Refused => {
-                self.model.read_each(&self.store)?;
+                self.read(Model::read_each)?;
                 self.undo(damage)?;
                 Ok(true)
             }
+            // It changed nothing, so the damage lies where it was done.
+            Written::Acknowledged if self.store.stats().renewals == renewals => {
+                let caught = self.read(Model::read_each)?;
+                self.undo(damage)?;
+                Ok(caught)
+            }
             Written::Acknowledged => {
-                let caught = self.model.read_each(&self.store)?;
+                let caught = self.read(Model::read_each)?;
                 self.undo_outside_the_store(damage)?;
                 self.rebuild(rng)?;
                 Ok(caught)
             }
             // The order was made under an old epoch's key, so no Auth VM will ever answer it.
-            Written::Indeterminate(..) if damage == Damage::StoreReplayed => {
-                self.model.read_each(&self.store)?;
-                self.store = store_on(&self.host).build()?;
+            Written::Indeterminate(..)
+                if matches!(damage, Damage::StoreReplayed | Damage::OldLeaseGarbled) =>
+            {
+                self.read(Model::read_each)?;
+                self.store = (self.leasing).weaken(self.leasing.store_on(&self.host).build()?);
                 self.rebuild(rng)?;
                 Ok(true)
             }
@@ -93,7 +129,7 @@ impl Subject {
                 if self.store.resolve(&write)? == Outcome::Applied {
                     self.model.apply(writes);
                 }
-                self.model.check_undamaged(&self.store)?;
+                self.read(Model::check_undamaged)?;
                 self.rebuild(rng)?;
                 Ok(true)
             }
@@ -125,6 +161,8 @@ impl Subject {
             }
             Ok::<_, Error>(())
         })?;
+        // This version has a lease however young it is, and only the next write's wait ends that.
+        self.host.counter.pass(1 << 10);
         self.remember()?;
 
         let mut writes = self.model.random_writes(rng.random_range(0..12), rng);
@@ -134,7 +172,9 @@ impl Subject {
         self.remember()
     }
 
+    /// Each version is recorded with a lease that has just begun.
     fn remember(&mut self) -> Result<()> {
+        self.read(|_, store| store.len())?;
         let store = MemoryCopy::take(&self.store);
         let mut machine = self.host.machine();
         let vm = machine.current;

@@ -1,6 +1,7 @@
 //! An SEV-SNP machine, whose guests keep their state in the software SP's encrypted memory.
 
 mod bus;
+mod counter;
 mod guest;
 mod program;
 mod tricks;
@@ -15,6 +16,7 @@ use snp_mailbox::{HostError, LaunchSpec, MAX_MESSAGE, Payload, SpPort, SpUnavail
 use soft_sp::{Context, SoftSp};
 
 pub(crate) use self::bus::{BLOCK, Ciphertext};
+pub(crate) use self::counter::Counter;
 use self::guest::{Body, Resident};
 pub(crate) use self::program::{Program, RootKeeper, Running};
 

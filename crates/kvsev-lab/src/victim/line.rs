@@ -56,7 +56,11 @@ impl Line {
         let vm = Link::launch(host, &launch_spec(host_data, &line.first_parameters()))?;
         let head = Head::first(line.origin().store_id(), *Map::empty_root().as_bytes());
         let report = NewLine::report_in(&vm.greeting)?;
-        let first = line.start(&report, head, EndOfPredecessor::Proved);
+        let end = match host.machine().sp.proves_decommission() {
+            true => EndOfPredecessor::Proved,
+            false => EndOfPredecessor::HostsWord,
+        };
+        let first = line.start(&report, head, end);
         FirstEpoch::parse_reply(&vm.call(&first.request)?)?;
         Ok(Self {
             epoch: first.epoch,

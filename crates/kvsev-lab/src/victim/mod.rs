@@ -1,6 +1,7 @@
 //! The designs under attack: the real store, and weak ones that each lack a defence.
 
 mod anchor;
+mod leasing;
 mod line;
 mod real;
 mod register;
@@ -9,12 +10,13 @@ mod weak;
 use std::fmt;
 use std::sync::Arc;
 
-use kvsev::Builder;
+use kvsev::{Builder, Store};
 use kvsev_merkle::Map;
 
+pub(crate) use self::leasing::Leasing;
 use self::real::RealStore;
 pub(crate) use self::real::store_on;
-use self::register::Register;
+pub(crate) use self::register::Register;
 use self::weak::WeakStore;
 use crate::host::LabHost;
 use crate::machine::Program;
@@ -50,6 +52,8 @@ pub(crate) enum Flaw {
     ReadsTwice,
     /// It believes any report.
     UncheckedReports,
+    /// It believes any root that its Auth VM confirms, and takes the host's word for a VM's end.
+    AnyConfirmedRoot,
 }
 
 /// A victim's error.
@@ -96,6 +100,11 @@ pub(crate) trait Victim {
 
     fn read(&mut self, key: &str) -> Result<Option<Vec<u8>>, Objection>;
 
+    /// The store, unless it is one of the lab's small ones.
+    fn real(&self) -> Option<&Store> {
+        None
+    }
+
     /// Lets an attacker at the map's bytes.
     fn expose_map(&mut self, attack: &mut dyn FnMut(&mut Map));
 
@@ -109,15 +118,24 @@ impl Design {
     pub(crate) fn host(self) -> LabHost {
         match self {
             Self::OneAuthVm => LabHost::new(Program::RootKeeper, true),
-            Self::HostsWord | Self::Witnessed => LabHost::new(Program::AuthVm, false),
+            Self::HostsWord | Self::Witnessed | Self::Flawed(Flaw::AnyConfirmedRoot) => {
+                LabHost::new(Program::AuthVm, false)
+            }
             _ => LabHost::new(Program::AuthVm, true),
         }
     }
 
     /// The real store attests its successors here, as it always would on hardware.
-    pub(crate) fn start(self, host: &LabHost) -> Result<Box<dyn Victim>, Objection> {
-        let real = |builder: Builder| builder.build().map(|store| RealStore::new(store, host));
-        let attesting = store_on(host).attest_successors();
+    pub(crate) fn start(
+        self,
+        host: &LabHost,
+        leasing: Leasing,
+    ) -> Result<Box<dyn Victim>, Objection> {
+        let real = |builder: Builder| {
+            let store = builder.build().map(|store| leasing.weaken(store));
+            store.map(|store| RealStore::new(store, host))
+        };
+        let attesting = leasing.store_on(host).attest_successors();
         Ok(match self {
             Self::RootInStore => Box::new(WeakStore::new(anchor::Beside::new(), None)),
             Self::OneAuthVm => Box::new(WeakStore::new(anchor::OneVm::start(host)?, None)),
@@ -126,7 +144,9 @@ impl Design {
             }
             Self::HostsWord | Self::ProofIfOffered => Box::new(real(attesting)?),
             Self::Witnessed => Box::new(real(attesting.witness(Arc::new(Register::default())))?),
-            Self::Unattested => Box::new(real(store_on(host).require_decommission_proof())?),
+            Self::Unattested => {
+                Box::new(real(leasing.store_on(host).require_decommission_proof())?)
+            }
             Self::SpsProof => Box::new(real(attesting.require_decommission_proof())?),
         })
     }

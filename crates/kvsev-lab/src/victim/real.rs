@@ -79,7 +79,11 @@ impl Victim for RealStore {
     }
 
     fn read(&mut self, key: &str) -> Result<Option<Vec<u8>>, Objection> {
-        Ok(self.store.get(key)?)
+        Ok(self.host.counter.standing_still(|| self.store.get(key))?)
+    }
+
+    fn real(&self) -> Option<&Store> {
+        Some(&self.store)
     }
 
     fn expose_map(&mut self, attack: &mut dyn FnMut(&mut Map)) {

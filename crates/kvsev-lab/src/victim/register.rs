@@ -4,11 +4,25 @@ use kvsev::{Head, Testimony, Witness, WitnessError, WitnessRecord};
 use parking_lot::Mutex;
 
 #[derive(Default)]
-pub(super) struct Register(Mutex<Option<WitnessRecord>>);
+pub(crate) struct Register {
+    record: Mutex<Option<WitnessRecord>>,
+    delay: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Register {
+    /// The answer to the next read is true when it leaves, and arrives after `meanwhile`.
+    pub(crate) fn delay_next_answer(&self, meanwhile: impl FnOnce() + Send + 'static) {
+        *self.delay.lock() = Some(Box::new(meanwhile));
+    }
+}
 
 impl Witness for Register {
     fn read(&self, challenge: [u8; 16]) -> Result<Testimony, WitnessError> {
-        Ok(Testimony::new(*self.0.lock(), challenge))
+        let (record, delay) = (*self.record.lock(), self.delay.lock().take());
+        if let Some(meanwhile) = delay {
+            meanwhile();
+        }
+        Ok(Testimony::new(record, challenge))
     }
 
     fn swap(
@@ -17,7 +31,7 @@ impl Witness for Register {
         new: &WitnessRecord,
         challenge: [u8; 16],
     ) -> Result<Testimony, WitnessError> {
-        let mut record = self.0.lock();
+        let mut record = self.record.lock();
         if record.as_ref().map(|record| &record.head) == expected {
             *record = Some(*new);
         }

@@ -15,6 +15,7 @@ const WRONG_DATA: (Outcome, &str) = (Caught, "does not hash to the current root"
 const UNCONFIRMED: (Outcome, &str) = (Caught, "the Auth VM does not confirm");
 const STILL_ALIVE: (Outcome, &str) = (Caught, "predecessor still exists");
 const SUPERSEDED: (Outcome, &str) = (Caught, "but its witness holds epoch");
+const VM_GONE: (Outcome, &str) = (Caught, "the Auth VM was lost");
 const CHANGED: (Outcome, &str) = (Caught, "changed while it waited");
 
 #[track_caller]
@@ -134,12 +135,66 @@ fn a_host_cannot_talk_a_store_out_of_the_proof_that_it_demands() {
 }
 
 #[test]
+fn a_replayed_lease_has_run_out_since_its_writer_waited() {
+    assert_defence("has run out", VM_GONE);
+    assert_defence("just after a write", VM_GONE);
+}
+
+#[test]
+fn a_lease_with_another_root_or_deadline_is_no_lease() {
+    assert_defence("old root a new deadline", WRONG_DATA);
+    assert_defence("garbles a deadline", VM_GONE);
+}
+
+#[test]
+fn readers_and_writers_cannot_be_given_different_lengths() {
+    assert_defence("garbles a length", UNCONFIRMED);
+    assert_defence("an epoch's age", UNCONFIRMED);
+}
+
+#[test]
+fn a_delay_neither_stretches_a_lease_nor_cuts_a_wait() {
+    assert_defence("delays an answer", SUPERSEDED);
+    assert_defence("delays a successor", VM_GONE);
+}
+
+#[test]
+fn a_suspension_revives_no_lease() {
+    assert_defence("after a suspension", VM_GONE);
+    assert_defence("ticks come again", VM_GONE);
+}
+
+#[test]
+fn a_new_holder_waits_out_the_lease_of_the_last() {
+    assert_defence("just taken over", SUPERSEDED);
+}
+
+#[test]
+fn a_counter_that_the_host_sets_fools_only_a_store_that_is_told_to_trust_it() {
+    assert_defence("stops the counter", SUPERSEDED);
+    assert_defence("resets the counter", VM_GONE);
+    assert_defence("speeds up", SUPERSEDED);
+}
+
+#[test]
 fn a_short_campaign_gives_no_wrong_answer_and_every_kind_of_damage_bites() {
     let tallies = kvsev_lab::campaign(10_000, 1).unwrap();
     let trials: u64 = tallies.iter().map(|t| t.caught + t.harmless).sum();
     assert_eq!(trials, 10_000);
     for tally in tallies {
-        assert!(tally.caught > 100, "{tally:?}");
+        // A damaged lease costs a question, and no more.
+        let only_the_lease = tally.damage.contains("of the lease") && !tally.damage.contains("map");
+        match only_the_lease {
+            true => assert!(tally.caught == 0 && tally.leased < 100, "{tally:?}"),
+            false => assert!(tally.caught > 40, "{tally:?}"),
+        }
+        // Unless the damage is to the lease, six in ten trials begin with a read under one.
+        if !tally.damage.contains("lease") && !tally.damage.contains("epoch key") {
+            assert!(
+                tally.leased > (tally.caught + tally.harmless) / 2,
+                "{tally:?}"
+            );
+        }
     }
 }
 

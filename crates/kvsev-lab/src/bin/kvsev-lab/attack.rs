@@ -51,7 +51,6 @@ fn attacks() -> anyhow::Result<(String, Value)> {
     );
     let text = format!(
         "What stops whom\n\n{attackers}\n\
-         * At the next write or witness check. Until then it reads old values.\n\n\
          What each defence is for\n\n{further}\n\
          Each attack ran just now, on {MODEL}.\n\
          AMD's firmware proves no VM's end, so hardware is the column \"renewed; the host's word\",\n\
@@ -80,6 +79,7 @@ fn attacks() -> anyhow::Result<(String, Value)> {
 fn campaign(tallies: &[Tally], trials: u64, seed: u64) -> (String, Value) {
     let caught: u64 = tallies.iter().map(|tally| tally.caught).sum();
     let harmless: u64 = tallies.iter().map(|tally| tally.harmless).sum();
+    let leased: u64 = tallies.iter().map(|tally| tally.leased).sum();
     let rows = tallies.iter().map(|t| (t.damage, t.caught, t.harmless));
     let counts = table(
         ["Damage", "caught", "harmless"],
@@ -87,14 +87,17 @@ fn campaign(tallies: &[Tally], trials: u64, seed: u64) -> (String, Value) {
             vec![damage.into(), caught.to_string(), harmless.to_string()]
         }),
     );
-    let text =
-        format!("{counts}\n{trials} trials with seed {seed}: no wrong answer, panic or hang.\n");
+    let text = format!(
+        "{counts}\n{leased} trials began with a read under a lease.\n\
+         {trials} trials with seed {seed}: no wrong answer, panic or hang.\n"
+    );
     let json = json!({
         "machine": MODEL,
         "trials": trials,
         "seed": seed,
         "caught": caught,
         "harmless": harmless,
+        "leased": leased,
         "by_damage": Value::from_iter(tallies.iter().map(|tally| {
             json!({ "damage": tally.damage, "caught": tally.caught, "harmless": tally.harmless })
         })),

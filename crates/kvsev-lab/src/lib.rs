@@ -24,6 +24,7 @@ mod copy;
 mod host;
 mod machine;
 mod outcome;
+mod served;
 mod stage;
 mod victim;
 
@@ -31,6 +32,7 @@ pub use attacks::{Defence, Row, defences, what_stops_whom};
 pub use campaign::{Tally, campaign};
 pub use copy::MemoryCopy;
 pub use outcome::{Finding, LabError, Outcome};
+pub use served::{Served, Try, through_the_server};
 
 /// Keys and challenges. What an attacker does is scripted or seeded instead.
 fn random<const N: usize>() -> Result<[u8; N], getrandom::Error> {

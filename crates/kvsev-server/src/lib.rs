@@ -45,6 +45,8 @@ mod protocol;
 mod rehearsal;
 mod server;
 mod stats;
+#[cfg(feature = "danger-tamper")]
+mod tamper;
 mod tier_file;
 mod tls;
 
@@ -56,5 +58,8 @@ pub use crate::error::{StartError, TlsError};
 #[doc(hidden)]
 pub use crate::protocol::VERSION;
 pub use crate::server::{Handle, Prepared, Server};
+#[cfg(feature = "danger-tamper")]
+#[doc(hidden)]
+pub use crate::tamper::{DangerTamper, Target};
 pub use crate::tier_file::{NewTier, TierFile, annex_of};
 pub use crate::tls::TlsFiles;

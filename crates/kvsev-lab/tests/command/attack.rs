@@ -41,7 +41,7 @@ fn attacker_tables(text: &str) -> Vec<Vec<Vec<&str>>> {
 fn the_printed_tables_are_those_of_the_threat_model() {
     let (printed, documented) = (printed(&[]), threat_model());
     let tables = attacker_tables(&printed);
-    assert_eq!(tables.len(), 2, "{printed}");
+    assert_eq!(tables.len(), 3, "{printed}");
     assert_eq!(tables, attacker_tables(&documented), "{printed}");
     assert!(printed.contains("no hardware was involved"));
 }
@@ -71,6 +71,19 @@ fn json_has_the_same_outcomes_and_what_each_victim_said() {
         [&row["attack"], &row["defence"], without, with].map(|cell| cell.as_str().unwrap())
     });
     assert_eq!(tables[1][1..], Vec::from_iter(defences));
+
+    let (served, table) = (json["server"].as_array().unwrap(), tables.last().unwrap());
+    assert_eq!(served.len(), table.len() - 1);
+    for (row, cells) in served.iter().zip(&table[1..]) {
+        let tries = row["tries"].as_array().unwrap();
+        let protocols = Vec::from_iter(tries.iter().map(|it| it["protocol"].as_str().unwrap()));
+        assert_eq!(row["altered"], cells[0]);
+        assert_eq!(protocols.join(", "), cells[1]);
+        for it in tries {
+            assert_eq!(it["without"]["outcome"], "fooled", "{row}");
+            assert_eq!(it["with"]["outcome"], "caught", "{row}");
+        }
+    }
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl FailureLog {
 
 /// What stops a command.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     #[error(transparent)]
     Store(#[from] kvsev::Error),
     #[error(transparent)]

@@ -27,6 +27,8 @@ use self::failure::{FailureLog, Fault};
 pub(crate) use self::inventory::Inventory;
 use self::ledger::Ledger;
 use self::mark::Mark;
+#[cfg(feature = "danger-tamper")]
+pub(crate) use self::read::Found;
 use self::tier::Tier;
 use crate::clock::{Clock, Time};
 use crate::command::Failure;

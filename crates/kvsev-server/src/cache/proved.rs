@@ -89,6 +89,8 @@ impl Cache {
 
     async fn prove_record(&self, key: &Key) -> Proved {
         let (store, keys) = (self.store.clone(), [key.to_vec(), Cutoff::KEY.to_vec()]);
+        #[cfg(feature = "danger-tamper")]
+        let (keys, ref key) = crate::tamper::alter_proof_keys(keys, key);
         let proved = tokio::task::spawn_blocking(move || store.prove_many(&keys)).await;
         let proved = proved.unwrap_or(Err(kvsev::Error::Closed));
         let proved = proved.map_err(Fault::from);

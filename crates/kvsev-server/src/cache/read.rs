@@ -9,7 +9,7 @@ use crate::held::{Altered, Held, across};
 use crate::item::{Cutoff, Item};
 
 /// A key's record, and the cut-off of the same version of the store.
-pub(super) type Found = Result<Option<(Vec<u8>, Cutoff)>, Fault>;
+pub(crate) type Found = Result<Option<(Vec<u8>, Cutoff)>, Fault>;
 
 impl Cache {
     /// Answers the first `count` commands, which are reads. It stops at one that needs a job.

@@ -31,7 +31,7 @@ const READ_SIZE: usize = 16 << 10;
 /// Replies are sent once there are this many bytes of them, even in the middle of a batch.
 const WRITE_SIZE: usize = 256 << 10;
 /// Replies that have waited are checked and sent so many bytes at a time.
-const CHECKED_SIZE: usize = 128 << 10;
+const CHECKED_SIZE: usize = 64 << 10;
 /// How long a closing connection reads on, so that a reset does not destroy its last replies.
 const LINGER: Duration = Duration::from_secs(1);
 

@@ -80,6 +80,15 @@ impl Buffer {
         (len, self.front.plus(at).bind(&bytes))
     }
 
+    #[cfg(feature = "danger-tamper")]
+    fn tamper(&mut self, next: (usize, Digest)) -> (usize, Digest) {
+        let bytes = &mut self.bytes[self.used + self.bound..][..next.0];
+        match crate::tamper::alter(crate::Target::Bytes, [bytes]) {
+            true => self.piece(self.bound, next.0),
+            false => next,
+        }
+    }
+
     fn is_intact(&self, at: usize, piece: &(usize, Digest)) -> bool {
         self.piece(at, piece.0) == *piece
     }
@@ -99,6 +108,8 @@ impl Hold for Buffer {
         }
         while self.bound < len {
             let piece = self.piece(self.bound, PIECE.min(len - self.bound));
+            #[cfg(feature = "danger-tamper")]
+            let piece = self.tamper(piece);
             self.bound += piece.0;
             self.pieces.push_back(piece);
         }

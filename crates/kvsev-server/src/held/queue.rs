@@ -90,6 +90,10 @@ impl<T: Hash + 'static> Held<T> {
         for at in self.digests.len()..self.items.len() {
             let digest = self.front.plus(at).bind(&self.items[at]);
             self.digests.push_back(digest);
+            #[cfg(feature = "danger-tamper")]
+            if crate::tamper::alter_item(&mut self.items[at]) {
+                self.digests[at] = self.front.plus(at).bind(&self.items[at]);
+            }
         }
     }
 

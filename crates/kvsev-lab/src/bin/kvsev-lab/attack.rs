@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use kvsev_lab::{Finding, Tally};
+use kvsev_lab::{Finding, Outcome, Tally};
 use serde_json::{Value, json};
 
 use crate::args::Attack;
@@ -49,9 +49,24 @@ fn attacks() -> anyhow::Result<(String, Value)> {
             vec![row.attack.into(), row.defence.into(), without, with]
         }),
     );
+    let served = kvsev_lab::through_the_server()?;
+    let in_the_server = table(
+        ["The attacker alters", "Protocols", "unbound", "KVSEV"],
+        served.iter().map(|row| {
+            let protocols = Vec::from_iter(row.tries.iter().map(|it| it.protocol));
+            // A row is as good as its worst try.
+            let without = row.tries.iter().map(|it| it.without.outcome).min();
+            let with = row.tries.iter().map(|it| it.with.outcome);
+            let with = with.max_by_key(|&with| (with != Outcome::Caught, with));
+            let outcomes = without.into_iter().chain(with).map(|it| it.to_string());
+            let names = [row.altered.into(), protocols.join(", ")];
+            names.into_iter().chain(outcomes).collect()
+        }),
+    );
     let text = format!(
         "What stops whom\n\n{attackers}\n\
          What each defence is for\n\n{further}\n\
+         What waits in the server\n\n{in_the_server}\n\
          Each attack ran just now, on {MODEL}.\n\
          AMD's firmware proves no VM's end, so hardware is the column \"renewed; the host's word\",\n\
          or else \"with a witness\".\n"
@@ -71,6 +86,14 @@ fn attacks() -> anyhow::Result<(String, Value)> {
             "defence": row.defence,
             "without": finding(&row.without),
             "with": finding(&row.with),
+        }))),
+        "server": Value::from_iter(served.iter().map(|row| json!({
+            "altered": row.altered,
+            "tries": Value::from_iter(row.tries.iter().map(|it| json!({
+                "protocol": it.protocol,
+                "without": finding(&it.without),
+                "with": finding(&it.with),
+            }))),
         }))),
     });
     Ok((text, json))

@@ -17,6 +17,7 @@ const SENT: &str = "-as-sent-by-them";
 const FORGED: &str = "-forged-in-place";
 /// The value of the items that exist beforehand. Their stored keys are left alone.
 const OLD: &str = "7777777";
+const LENGTHS: [usize; 4] = [64, 1000, 5000, 100_000];
 
 /// The test's own server, which `-r` lets it look into.
 struct Victim {
@@ -27,10 +28,14 @@ struct Victim {
 
 impl Victim {
     fn start() -> Self {
+        Self::with("")
+    }
+
+    fn with(flags: &str) -> Self {
         let site = Site::new();
         let daemon = site.daemon();
         site.init(&site.host_flag());
-        let server = site.serve(&format!("{} -r -t 1", site.host_flag()));
+        let server = site.serve(&format!("{} -r -t 1 {flags}", site.host_flag()));
         Self {
             server,
             daemon,
@@ -140,7 +145,7 @@ fn a_value_that_is_changed_while_it_waits_is_not_stored() {
     victim.server.ask(&set("old", OLD));
     let cas = victim.server.ask("mg old c\r\n")["HD c".len()..].to_owned();
     let mut requests = Vec::new();
-    for len in [64, 1000, 5000, 100_000] {
+    for len in LENGTHS {
         let data = value(len);
         for line in [
             format!("set new 0 0 {len}\r\n"),
@@ -150,6 +155,11 @@ fn a_value_that_is_changed_while_it_waits_is_not_stored() {
             format!("prepend old 0 0 {len}\r\n"),
             format!("cas old 0 0 {len} {cas}"),
             format!("ms new {len}\r\n"),
+            format!("ms new {len} ME\r\n"),
+            format!("ms old {len} MR\r\n"),
+            format!("ms old {len} MA\r\n"),
+            format!("ms old {len} MP\r\n"),
+            format!("ms old {len} C{cas}"),
             // The rest is not even parsed before the first write is answered.
             format!("delete none\r\ncache_memlimit 64\r\nset new 0 0 {len}\r\n"),
         ] {
@@ -158,8 +168,13 @@ fn a_value_that_is_changed_while_it_waits_is_not_stored() {
                 requests.push(format!("{line}{data}\r\nquit\r\n").into_bytes());
             }
         }
-        requests.push(binary(0x01, &[0; 8], "new", &data));
-        requests.push(binary(0x0e, &[], "old", &data));
+        requests.extend([
+            binary(0x01, &[0; 8], "new", &data),
+            binary(0x02, &[0; 8], "new", &data),
+            binary(0x03, &[0; 8], "old", &data),
+            binary(0x0e, &[], "old", &data),
+            binary(0x0f, &[], "old", &data),
+        ]);
     }
     let clients = victim.stalled(|| {
         let clients = Vec::from_iter(requests.iter().map(|request| victim.send(request)));
@@ -199,6 +214,23 @@ fn a_key_that_is_changed_while_it_waits_reaches_no_other_item() {
     victim.answers(&reads, &format!("VA 7\r\n{OLD}\r\n").repeat(2));
 }
 
+/// The only worker takes each of these while those before it wait, so no read blocks it.
+#[test]
+fn a_key_that_is_changed_while_its_read_waits_shows_no_other_item() {
+    let (victim, key) = (Victim::with("--no-leases"), format!("k{SENT}"));
+    let items = set(&key, OLD) + &set(&format!("k{FORGED}"), OLD);
+    victim.server.ask(&items);
+    let text = ["get @", "gets none @", "mg @ k v", "me @"];
+    let text = text.map(|line| (line.replace('@', &key) + "\r\nquit\r\n").into_bytes());
+    let requests = text.into_iter().chain([binary(0x0c, &[], &key, "")]);
+    let clients = victim.stalled(|| {
+        let clients = Vec::from_iter(requests.map(|request| victim.send(request)));
+        victim.alter(SENT, FORGED);
+        clients
+    });
+    assert_all_fail(&victim, clients);
+}
+
 #[test]
 fn a_number_that_is_changed_while_it_waits_has_no_effect() {
     const NUMBER: u64 = 0x5eed_1234_5678_9abc;
@@ -232,14 +264,36 @@ fn a_number_that_is_changed_while_it_waits_has_no_effect() {
 /// No commit is ahead of it, so it is the command's own look at the old item that hangs.
 #[test]
 fn a_value_that_is_changed_in_its_jobs_own_turn_is_not_read_back() {
-    let victim = Victim::start();
+    let victim = Victim::with("--no-leases");
     victim.server.ask(&set("old", OLD));
-    victim.daemon.signal(Signal::STOP);
-    let client = victim.send(format!("append old 0 0 64\r\n{}\r\nquit\r\n", value(64)));
-    victim.alter(SENT, FORGED);
-    victim.daemon.signal(Signal::CONT);
-    let said = replies(client) + &victim.server.ask("get old\r\n");
-    assert!(said.contains(ERROR) && !said.contains(FORGED), "{said}");
+    for len in LENGTHS {
+        victim.daemon.signal(Signal::STOP);
+        let data = value(len);
+        let client = victim.send(format!("append old 0 0 {len}\r\n{data}\r\nquit\r\n"));
+        victim.alter(SENT, FORGED);
+        victim.daemon.signal(Signal::CONT);
+        assert_all_fail(&victim, vec![client]);
+    }
+    assert_eq!(
+        victim.server.ask("mg old v\r\n"),
+        format!("VA 7\r\n{OLD}\r\n")
+    );
+}
+
+/// The value has become a write, and it is that write's own commit that hangs.
+#[test]
+fn a_value_that_is_changed_in_its_own_commit_is_not_read_back() {
+    for len in LENGTHS {
+        let (victim, data) = (Victim::start(), value(len));
+        victim.server.ask(&set("old", OLD));
+        victim.daemon.signal(Signal::STOP);
+        let client = victim.send(set("new", &data) + "quit\r\n");
+        victim.alter(SENT, FORGED);
+        victim.daemon.signal(Signal::CONT);
+        let said = replies(client) + &victim.server.ask("get new\r\n");
+        let is_right = said.contains(ERROR) || said.contains(&data);
+        assert!(is_right && !said.contains(FORGED), "{said}");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""Checks that crates depend on each other only as the architecture page says."""
+"""Checks the layers: crates against the architecture page, modules against their lib.rs."""
 
 import re
 import sys
@@ -19,7 +19,27 @@ def allowed() -> dict[str, set[str]]:
     return rows
 
 
+def check_modules(source: Path) -> None:
+    """Each group of `mod` lines in lib.rs may use only the groups before it."""
+    groups = (source / "lib.rs").read_text(encoding="utf-8").split("\n\n")
+    layer = {
+        name: at
+        for at, group in enumerate(groups)
+        for name in re.findall(r"^(?:pub )?mod (\w+);", group, re.MULTILINE)
+    }
+    for file in set(source.rglob("*.rs")) - {source / "lib.rs"}:
+        place = file.relative_to(source).with_suffix("").parts
+        own, depth = place[0], len(place) - (place[-1] == "mod")
+        code = file.read_text(encoding="utf-8").split("#[cfg(test)]")[0]
+        root = rf"(?:crate::|(?:super::){{{depth}}})"
+        for used in re.findall(root + r"(\w+|\{)", re.sub(r"//.*", "", code)):
+            if used != own and layer.get(used, len(groups)) >= layer[own]:
+                sys.exit(f"{file} uses crate::{used}, which is in no layer below it.")
+
+
 def main() -> None:
+    for name in ("kvsev-core", "kvsev"):
+        check_modules(Path("crates", name, "src"))
     rows = allowed()
     for package in published():
         name = package["name"]

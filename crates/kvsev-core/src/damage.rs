@@ -1,11 +1,11 @@
 //! What the checks find.
 
 use alloc::vec::Vec;
-use core::fmt;
 
 /// An integrity failure. Its message and its `Debug` form leave out the [key](Self::key).
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error, derive_more::Debug)]
 #[error("integrity failure: {found}")]
+#[debug("Damage {{ found: {found:?}, .. }}")]
 pub struct Damage {
     key: Option<Vec<u8>>,
     found: Finding,
@@ -60,13 +60,5 @@ impl Damage {
     /// The key that was being read or written, if the call had one.
     pub fn key(&self) -> Option<&[u8]> {
         self.key.as_deref()
-    }
-}
-
-impl fmt::Debug for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Damage")
-            .field("found", &self.found)
-            .finish_non_exhaustive()
     }
 }

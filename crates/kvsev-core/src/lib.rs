@@ -18,12 +18,15 @@
 
 extern crate alloc;
 
-pub mod commit;
+// Each group is a layer, and uses only those before it. CI checks that.
 mod damage;
 mod key;
 pub mod lease;
 pub mod open;
+
 pub mod read;
+
+pub mod commit;
 pub mod write;
 
 pub use damage::{Damage, Finding};

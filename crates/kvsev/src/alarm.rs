@@ -14,6 +14,7 @@ thread_local! {
     static RINGING: Cell<bool> = const { Cell::new(false) };
 }
 
+#[derive(Default)]
 pub(crate) struct Alarm {
     callback: Option<Callback>,
     loss_reported: AtomicBool,
@@ -25,9 +26,7 @@ impl Alarm {
     pub(crate) fn new(callback: Option<Callback>) -> Self {
         Self {
             callback,
-            loss_reported: AtomicBool::new(false),
-            witness_reported: AtomicBool::new(false),
-            integrity_failures: AtomicU64::new(0),
+            ..Self::default()
         }
     }
 

@@ -1,23 +1,20 @@
 //! Writes that are applied together.
 
-use std::fmt;
-
 use kvsev_core::write::Writes;
 
 use crate::scatter;
-#[cfg(feature = "serde")]
-use crate::schema::Sample;
 
 /// Writes that [`Store::commit`](crate::Store::commit) applies in order, all or none, for the price
 /// of one renewal.
 ///
 /// If a key, a value or the batch itself is over its limit, `commit` refuses the whole batch.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Batch {{ len: {}, .. }}", writes.len())]
 pub struct Batch {
     pub(crate) writes: Writes,
     /// One for each typed map that it writes to.
     #[cfg(feature = "serde")]
-    pub(crate) samples: Vec<Sample>,
+    pub(crate) samples: Vec<kvsev_schema::Sample>,
 }
 
 impl Batch {
@@ -89,11 +86,5 @@ impl<K: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(K, V)> for Batch {
         let mut batch = Self::new();
         batch.extend(pairs);
         batch
-    }
-}
-
-impl fmt::Debug for Batch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Batch").field("len", &self.len())).finish_non_exhaustive()
     }
 }

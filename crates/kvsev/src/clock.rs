@@ -39,12 +39,12 @@ impl Default for Clock {
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 #[inline]
 fn read() -> Now {
-    Now {
-        era: clock_gettime(ClockId::MonotonicCoarse)
-            .tv_sec
-            .cast_unsigned(),
-        ticks: safe_arch::read_timestamp_counter_p(&mut 0),
-    }
+    let seconds = clock_gettime(ClockId::MonotonicCoarse).tv_sec;
+    let (era, ticks) = (
+        seconds.cast_unsigned(),
+        safe_arch::read_timestamp_counter_p(&mut 0),
+    );
+    Now { ticks, era }
 }
 
 /// Leases are off here, so this only waits out those of an earlier holder.

@@ -25,10 +25,7 @@ pub fn fresh<const N: usize>() -> Result<[u8; N], Error> {
         use rand_core::TryRng;
         let mut bytes = [0; N];
         for word in bytes.as_chunks_mut().0 {
-            *word = cpu
-                .try_next_u64()
-                .map_err(|_| Error::NoEntropy)?
-                .to_le_bytes();
+            *word = u64::to_le_bytes(cpu.try_next_u64().map_err(|_| Error::NoEntropy)?);
         }
         return Ok(bytes);
     }

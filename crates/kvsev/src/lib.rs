@@ -48,11 +48,8 @@ mod pending;
 
 mod alarm;
 mod annex;
-mod lineage;
 mod owner_key;
 mod scatter;
-#[cfg(feature = "serde")]
-mod schema;
 mod stats;
 mod witness;
 

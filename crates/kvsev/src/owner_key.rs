@@ -1,6 +1,5 @@
 //! The secret that makes a store its owner's.
 
-use std::fmt;
 use std::ops::Deref;
 
 use ring::hkdf;
@@ -26,7 +25,8 @@ const VERSION: &str = "v1";
 /// assert_eq!(store.head()?.store_id(), key.store_id());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("OwnerKey {{ .. }}")]
 pub struct OwnerKey(Zeroizing<[u8; 32]>);
 
 /// Bytes that are not an owner key's file.
@@ -98,12 +98,6 @@ impl OwnerKey {
 fn after<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
     let (first, rest) = text.split_at_checked(start.len())?;
     first.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
-}
-
-impl fmt::Debug for OwnerKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OwnerKey").finish_non_exhaustive()
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! The future that every asynchronous call returns.
 
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -8,7 +7,9 @@ use std::task::{Context, Poll};
 ///
 /// A write is queued when its future is made, so writes keep the order of their calls, and dropping
 /// the future does not cancel the write. A read begins when its future is first polled.
+#[derive(derive_more::Debug)]
 #[must_use = "only the future tells whether the call worked"]
+#[debug("Pending {{ .. }}")]
 pub struct Pending<T>(Pin<Box<dyn Future<Output = T> + Send>>);
 
 impl<T> Pending<T> {
@@ -22,11 +23,5 @@ impl<T> Future for Pending<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
         self.0.as_mut().poll(context)
-    }
-}
-
-impl<T> fmt::Debug for Pending<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pending").finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 //! Encrypted memory can be replayed only to the address that it was recorded at. An allocator hands
 //! out the same address again and again, so yesterday's challenge would fit today's slot exactly.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 use crate::entropy;
 
@@ -43,12 +43,6 @@ impl<T> Deref for Scattered<T> {
 
     fn deref(&self) -> &T {
         &self.places[self.place % PLACES]
-    }
-}
-
-impl<T> DerefMut for Scattered<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.places[self.place % PLACES]
     }
 }
 

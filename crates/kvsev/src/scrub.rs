@@ -1,7 +1,5 @@
 //! What a scrub reports.
 
-use std::fmt;
-
 use crate::annex::{self, Annex};
 use crate::error::{Error, FileError};
 
@@ -9,18 +7,20 @@ use crate::error::{Error, FileError};
 const LISTED_BYTES: usize = 64 << 20;
 
 /// What [`Store::scrub`](crate::Store::scrub) found.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, derive_more::Debug)]
 #[non_exhaustive]
 pub struct Scrub {
     /// How many pairs were sound.
     pub sound_pairs: u64,
     /// The keys that cannot be read, in order. Past 64 MiB of them, the rest count as other damage.
+    #[debug("{}", damaged_keys.len())]
     pub damaged_keys: Vec<Vec<u8>>,
     /// How many places in memory are damaged that no key names: a key that is garbled itself, a
     /// free slot, an entry of the ordered index, the kept heads.
     pub other_damage: u64,
     /// The first fault in a durable store's files, or its tier's if that would not be found again.
     pub damaged_file: Option<FileError>,
+    #[debug(skip)]
     listed_bytes: usize,
 }
 
@@ -58,16 +58,5 @@ impl Scrub {
         }
         self.damaged_keys.sort_unstable();
         Ok(())
-    }
-}
-
-impl fmt::Debug for Scrub {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scrub")
-            .field("sound_pairs", &self.sound_pairs)
-            .field("damaged_keys", &self.damaged_keys.len())
-            .field("other_damage", &self.other_damage)
-            .field("damaged_file", &self.damaged_file)
-            .finish()
     }
 }

@@ -30,7 +30,7 @@ impl Store {
     pub fn danger_tamper_queue<T>(&self, attack: impl FnOnce(Vec<&mut [u8]>) -> T) -> T {
         self.queue().tamper(|jobs| {
             let regions = jobs.iter_mut().flat_map(|job| match &mut job.work {
-                Work::Batch(batch) => batch.writes.danger_regions().collect(),
+                Work::Batch(batch, _) => batch.writes.danger_regions().collect(),
                 Work::Transaction(input, _) if !input.is_empty() => vec![&mut input[..]],
                 _ => Vec::new(),
             });

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use crate::alarm::Alarm;
 use crate::disk::snapshot::{PIECE, Prologue};
 use crate::disk::{DiskFile, Replay, Stage};
-use crate::durable::Durable;
-use crate::durable::backup::{self, Source};
+use crate::durable::{Durable, backup};
 use crate::error::{Error, FileError, FileProblem, Finding};
 use crate::head::Head;
 use crate::read::Reader;
@@ -62,7 +61,7 @@ impl Upkeep {
             self.durable.head_is_shown(&head);
             let (export, pairs) = (version.pairs.export()?, None);
             *version.frozen.lock() = Some(Frozen { export, pairs });
-            let (stage, earlier) = (Stage { head, line }, version.lineage.earlier.clone());
+            let (stage, earlier) = (Stage { head, line }, version.earlier.clone());
             Ok::<_, Error>((Still(&self.reader), Prologue { stage, earlier }))
         })
     }
@@ -151,16 +150,14 @@ impl Upkeep {
     pub(crate) fn rebuild_memory(&self) -> Result<(), Error> {
         let old_pairs = self.reread(true, |replay, stage| {
             let mut version = self.reader.version_mut();
-            (version.terms, version.lineage.earlier) = (stage.line, replay.earlier);
+            (version.terms, version.earlier) = (stage.line, replay.earlier);
             std::mem::replace(&mut version.pairs, replay.map.into())
         });
         // They take time to free, so that happens after the writers' turn has come again.
         old_pairs.map(drop)
     }
-}
 
-impl Source for Upkeep {
-    fn write_backup(&self, file: Box<dyn DiskFile>, name: &Path) -> Result<Head, Error> {
+    pub(crate) fn backup(&self, file: Box<dyn DiskFile>, name: &Path) -> Result<Head, Error> {
         let (_upkeep, annex) = (self.begin()?, self.durable.annex.get());
         let _held = annex.as_ref().map(|annex| annex.hold());
         let (still, prologue) = self.freeze()?;

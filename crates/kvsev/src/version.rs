@@ -5,15 +5,15 @@ use kvsev_core::write::Change;
 use kvsev_merkle::Export;
 use parking_lot::Mutex;
 
-use crate::anchor::LineTerms;
+use crate::anchor::{Attested, LineTerms};
 use crate::error::Error;
-use crate::head::Head;
-use crate::lineage::Lineage;
+use crate::head::{Earlier, Head};
 
 pub(crate) struct Version {
     pub(crate) pairs: Pairs,
     pub(crate) believed: Believed,
-    pub(crate) lineage: Lineage,
+    pub(crate) earlier: Earlier,
+    pub(crate) attested: Attested,
     pub(crate) terms: LineTerms,
     pub(crate) frozen: Mutex<Option<Frozen>>,
 }
@@ -40,7 +40,7 @@ impl Version {
     pub(crate) fn live(&self) -> Live {
         let bare = self.pairs.export_size() + size_of_val(&self.terms) as u64;
         let with = |earlier: usize| bare + (size_of::<Head>() * (1 + earlier)) as u64;
-        let earlier = self.lineage.earlier.len();
+        let earlier = self.earlier.0.len();
         Live {
             whole: with(earlier),
             least: with(earlier.min(FEWEST_HEADS)),

@@ -361,7 +361,7 @@ fn a_vm_that_only_claims_the_head_vouches_for_nothing() {
     let site = Site::new();
     site.visit(AuthVm, None, "value");
     // The second message to the VM is the confirmation, after the claim.
-    let refused = (0..6).filter(|&message| {
+    let refused = (0..10).filter(|&message| {
         site.host.from(message, Fault::Garble);
         let opened = site.under(AuthVm, None).build().map(drop);
         site.host.heal();

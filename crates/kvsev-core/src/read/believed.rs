@@ -1,7 +1,5 @@
 //! The head that a store takes for the latest, and how it comes to take one.
 
-use core::fmt;
-
 use auth_protocol::Head;
 use auth_protocol::owner::Epoch;
 use kvsev_merkle::Root;
@@ -65,7 +63,8 @@ impl Tenure {
 }
 
 /// A head that lies in the store's memory. It may have been garbled or rolled back, so it opens nothing.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Believed({:?})", epoch.head())]
 pub struct Believed {
     pub(crate) epoch: Epoch,
     pub(super) key: Key,
@@ -84,8 +83,9 @@ pub struct Confirmed {
 /// A head that its Auth VM has confirmed, but that nobody may see while an earlier lease can run.
 ///
 /// It belongs on a stack. To wait again after a failure, have the head confirmed again.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[must_use]
+#[debug("Arrival({:?})", epoch.head())]
 pub struct Arrival {
     epoch: Epoch,
     key: Key,
@@ -201,17 +201,5 @@ impl Believed {
     #[cfg(feature = "danger-tamper")]
     pub fn danger_lease(&mut self) -> [&mut u64; 9] {
         self.lease.0.each_mut().map(|word| word.get_mut())
-    }
-}
-
-impl fmt::Debug for Believed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Believed").field(self.head()).finish()
-    }
-}
-
-impl fmt::Debug for Arrival {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Arrival").field(self.epoch.head()).finish()
     }
 }

@@ -1,7 +1,6 @@
 //! Writes that are applied together, held as one run of bytes so that one digest covers them.
 
 use alloc::vec::Vec;
-use core::fmt;
 
 use kvsev_merkle::{HashedValue, MAX_KEY_LEN, MAX_VALUE_LEN, Write, digest_in_lanes};
 use sha2::{Digest, Sha256};
@@ -36,7 +35,8 @@ pub enum Oversize {
 }
 
 /// Writes that apply in order, all or none.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Writes {{ len: {len}, .. }}")]
 pub struct Writes {
     bytes: Vec<u8>,
     /// Where the entries begin, after random padding.
@@ -245,13 +245,5 @@ impl Writes {
     pub fn danger_regions(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let hashed = self.hashed.iter_mut().flat_map(HashedValue::danger_regions);
         [&mut self.bytes[..]].into_iter().chain(hashed)
-    }
-}
-
-impl fmt::Debug for Writes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writes")
-            .field("len", &self.len)
-            .finish_non_exhaustive()
     }
 }

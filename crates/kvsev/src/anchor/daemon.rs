@@ -38,8 +38,8 @@ impl Daemon {
     /// Shows that a line could start here, and returns what tells this daemon from others.
     pub(crate) fn rehearse(&mut self, founder: &Founder) -> Result<[u8; 32], Error> {
         self.is_rehearsal = true;
-        let first = founder.launch_first()?;
-        Ok(self.visitor.identity(&first.host, &first.report))
+        let (_, _guest, first) = founder.launch_first()?;
+        Ok(self.visitor.identity(&first.host, &first.evidence.report))
     }
 
     pub(crate) fn take_over(self, attached: &mut Attached) -> Result<Kept, StartError> {
@@ -48,9 +48,8 @@ impl Daemon {
     }
 
     fn look(&self, request: &[u8]) -> Result<Vec<Vec<u8>>, StartError> {
-        Ok(repeat(|| {
-            Ok(self.visitor.remote().look(*self.token, request)?)
-        })?)
+        let remote = self.visitor.remote();
+        Ok(repeat(|| Ok(remote.look(*self.token, request)?))?)
     }
 }
 
@@ -72,9 +71,9 @@ impl Guests for Daemon {
         let challenge = entropy::fresh().map_err(|_| Cause::NoEntropy)?;
         let replies = self.look(&Confirmation::request(&challenge))?;
         let is_confirmed = |reply: &Vec<u8>| charter.check_answer(&challenge, reply).is_ok();
-        match replies.iter().any(is_confirmed) {
-            true => Ok(()),
-            false => Err(StartError::Failed(BadReply::NotAuthentic.into())),
-        }
+        let proof = replies.into_iter().find(is_confirmed);
+        Ok(proof
+            .map(drop)
+            .ok_or(Cause::Reply(BadReply::NotAuthentic))?)
     }
 }

@@ -50,9 +50,8 @@ impl Guests for Kept {
 
     fn prove(&mut self, guest: usize, _: Head, charter: &Charter) -> Result<(), StartError> {
         let challenge = entropy::fresh().map_err(|_| Cause::NoEntropy)?;
-        Ok(repeat(|| {
-            charter.confirm(self.guests[guest].as_mut(), &challenge)
-        })?)
+        let guest = self.guests[guest].as_mut();
+        Ok(repeat(|| charter.confirm(guest, &challenge))?)
     }
 }
 

@@ -16,4 +16,5 @@ pub(crate) use self::start::{Charter, Founder, Line};
 pub(crate) use self::successors::{Successors, Waiting};
 pub(crate) use self::terms::LineTerms;
 pub(crate) use self::ties::Ties;
+pub(crate) use self::trust::Attested;
 pub use self::trust::auth_vm_measurement;

@@ -21,18 +21,14 @@ pub(crate) fn is_fatal(cause: &Cause) -> bool {
 
 /// Makes a request that is safe to repeat.
 pub(crate) fn repeat<T>(mut request: impl FnMut() -> Result<T, Cause>) -> Result<T, Cause> {
-    let mut outcome = request();
-    let mut first_failure = None;
-    for _ in 1..TRIES {
-        match &outcome {
-            Err(cause) if !is_fatal(cause) => {
-                if first_failure.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                    break;
-                }
-                outcome = request();
-            }
-            _ => break,
+    let (mut tries, mut first_failure) = (1..TRIES, None);
+    loop {
+        match request() {
+            Err(cause)
+                if !is_fatal(&cause)
+                    && tries.next().is_some()
+                    && first_failure.get_or_insert_with(Instant::now).elapsed() <= PATIENCE => {}
+            outcome => return outcome,
         }
     }
-    outcome
 }

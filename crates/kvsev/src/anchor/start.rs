@@ -2,28 +2,26 @@
 
 use std::sync::Arc;
 
-use auth_protocol::Refusal;
 use auth_protocol::owner::{
     BadReply, Confirmation, EndOfPredecessor, Epoch, FirstEpoch, NewLine, OwnerKey,
 };
+use auth_protocol::{Challenge, LineOrigin, Refusal};
 use kvsev_core::commit::Swap;
 use kvsev_core::lease::Leases;
 use kvsev_core::read::{Arrival, Believed, Rules, Witnessing};
 use kvsev_merkle::Map;
-use snp_abi::report::Report;
 use snp_attach::Attached;
-use snp_mailbox::{Guest, HostInfo, LaunchSpec, Platform};
+use snp_mailbox::{Guest, LaunchSpec, Platform};
 
 use super::retry::repeat;
-use super::successors::{Attestation, Successors};
+use super::successors::Successors;
 use super::terms::LineTerms;
 use super::ties::Ties;
-use super::trust::verify;
+use super::trust::{Attested, verify};
 use crate::clock::Clock;
 use crate::entropy;
 use crate::error::{Cause, Error, StartError};
 use crate::head::Head;
-use crate::lineage::Lineage;
 use crate::witness::Watch;
 
 /// What it takes to start a line.
@@ -44,9 +42,7 @@ pub(crate) struct Founder {
 pub(crate) struct Charter {
     pub(crate) terms: LineTerms,
     first: FirstEpoch,
-    host: HostInfo,
-    platform: Platform,
-    lineage: Lineage,
+    attested: Attested,
 }
 
 /// A line whose Auth VM has confirmed its head.
@@ -54,20 +50,10 @@ pub(crate) struct Line {
     pub(crate) epoch: Epoch,
     pub(crate) guest: Box<dyn Guest>,
     pub(crate) pool: Successors,
-    pub(crate) platform: Platform,
-    pub(crate) lineage: Lineage,
+    pub(crate) attested: Attested,
     pub(crate) terms: LineTerms,
     /// Those that an earlier holder may have out.
     pub(crate) earlier_leases: Leases,
-}
-
-/// A VM that is trusted to be a line's first, and has no head yet.
-pub(super) struct Launched {
-    fresh: [u8; 32],
-    guest: Box<dyn Guest>,
-    pub(super) host: HostInfo,
-    pub(super) report: Report,
-    verified: (Platform, Lineage),
 }
 
 impl Founder {
@@ -76,12 +62,8 @@ impl Founder {
         let head = self.head_after(None)?;
         let line = self.start(head, Ties::default(), |_| Ok(()))?;
         if let Some(witness) = &self.witness {
-            let mut turn = witness.turn();
-            turn.commit(&mut Swap::new(
-                None,
-                head.0,
-                self.leases.stamp(entropy::fresh()?),
-            ))?;
+            let (mut turn, mark) = (witness.turn(), self.leases.stamp(entropy::fresh()?));
+            turn.commit(&mut Swap::new(None, head.0, mark))?;
             turn.arrived(head);
         }
         Ok(line)
@@ -99,10 +81,8 @@ impl Founder {
             Some(watch) if watch.is_strict() => Witnessing::Strict,
             Some(_) => Witnessing::Writes,
         };
-        let rules = Rules {
-            leases: terms.leases().min(self.leases),
-            witnessing,
-        };
+        let leases = terms.leases().min(self.leases);
+        let rules = Rules { leases, witnessing };
         let arrival = Arrival::first(epoch, rules, entropy::fresh()?, earlier, self.clock.now());
         self.clock.show(arrival).map_err(Error::Unavailable)
     }
@@ -118,21 +98,16 @@ impl Founder {
         last.0.reopened().map(Head).ok_or(exhausted)
     }
 
-    pub(super) fn launch_first(&self) -> Result<Launched, Error> {
+    /// A line's fresh value, and a VM that is trusted to be its first and has no head yet.
+    pub(super) fn launch_first(&self) -> Result<([u8; 32], Box<dyn Guest>, Attested), Error> {
         let fresh = self.leases.stamp(entropy::fresh()?);
         let line = self.owner.new_line(fresh);
-        let spec = self.spec(line.origin().host_data(), &line.first_parameters());
+        let spec = self.spec(line.origin(), &line.first_parameters());
         let host = starting(repeat(|| Ok(self.attached.host().info()?)))?;
         let guest = starting(repeat(|| Ok(self.attached.host().launch(&spec)?)))?;
         let report = starting(NewLine::report_in(guest.greeting()).map_err(Cause::Reply))?;
-        let verified = verify(&self.attached, &report, &host, line.origin())?;
-        Ok(Launched {
-            fresh,
-            guest,
-            host,
-            report,
-            verified,
-        })
+        let attested = verify(&self.attached, &report, &host, line.origin())?;
+        Ok((fresh, guest, attested))
     }
 
     /// Starts a line at `head`. Its first Auth VM gets that head only after `record` has succeeded.
@@ -142,18 +117,13 @@ impl Founder {
         ties: Ties,
         record: impl FnOnce(&LineTerms) -> Result<(), Error>,
     ) -> Result<Line, Error> {
-        let Launched {
-            fresh,
-            mut guest,
-            host,
-            report,
-            verified,
-        } = self.launch_first()?;
+        let (fresh, mut guest, attested) = self.launch_first()?;
         // AMD's firmware lets a host derive the line's key, so that key alone proves nothing there.
-        let attested = self.attest_successors || verified.0 == Platform::Snp;
-        let (proves_end, witnessed) = (host.proves_decommission, self.witness.is_some());
-        let terms = LineTerms::new(fresh, report, proves_end, attested, witnessed, ties);
-        let charter = self.charter(terms, head, host, verified);
+        let attests_each = self.attest_successors || attested.platform == Platform::Snp;
+        let proves_end = attested.host.proves_decommission;
+        let flags = [proves_end, attests_each, self.witness.is_some()];
+        let terms = LineTerms::new(fresh, attested.evidence.report.clone(), flags, ties);
+        let charter = self.charter(terms, head, attested);
         record(&charter.terms)?;
 
         let (request, challenge) = (&charter.first.request, entropy::fresh()?);
@@ -168,23 +138,17 @@ impl Founder {
     pub(crate) fn recall(&self, terms: &LineTerms, head: Head) -> Result<Charter, StartError> {
         let host = repeat(|| Ok(self.attached.host().info()?))?;
         let line = self.owner.new_line(terms.fresh);
-        let verified = verify(&self.attached, &terms.report, &host, line.origin())?;
+        let attested = verify(&self.attached, &terms.report, &host, line.origin())?;
         if self.needs_proof_of_end && !terms.proves_end() {
             return Err(StartError::NoDecommissionProof);
         }
         if self.attest_successors && !terms.attests_successors() {
             return Err(StartError::Failed(Cause::Reply(BadReply::Unattested)));
         }
-        Ok(self.charter(terms.clone(), head, host, verified))
+        Ok(self.charter(terms.clone(), head, attested))
     }
 
-    fn charter(
-        &self,
-        terms: LineTerms,
-        head: Head,
-        host: HostInfo,
-        (platform, lineage): (Platform, Lineage),
-    ) -> Charter {
+    fn charter(&self, terms: LineTerms, head: Head, attested: Attested) -> Charter {
         let mut line = self.owner.new_line(terms.fresh);
         if terms.attests_successors() {
             line = line.attest_successors();
@@ -196,9 +160,7 @@ impl Founder {
         Charter {
             first: line.start(&terms.report, head.0, end),
             terms,
-            host,
-            platform,
-            lineage,
+            attested,
         }
     }
 
@@ -208,27 +170,26 @@ impl Founder {
         charter: Charter,
         guest: impl FnOnce() -> Box<dyn Guest>,
     ) -> Result<Line, StartError> {
-        let (first, origin) = (charter.first, charter.lineage.evidence.origin);
-        let spec = self.spec(origin.host_data(), &first.successor_parameters);
+        let (first, attested) = (charter.first, charter.attested);
+        let spec = self.spec(&attested.evidence.origin, &first.successor_parameters);
         let pool = repeat(|| Ok(self.attached.host().pool(&spec)?))?;
-        let attestation = charter.terms.attests_successors().then(|| Attestation {
-            origin,
-            host: charter.host,
-            line: first.epoch.clone(),
-        });
+        let attests_each = charter.terms.attests_successors();
+        let attestation = attests_each.then(|| (attested.clone(), first.epoch.clone()));
         Ok(Line {
             pool: Successors { pool, attestation },
             epoch: first.epoch,
             guest: guest(),
-            platform: charter.platform,
-            lineage: charter.lineage,
+            attested,
             terms: charter.terms,
             earlier_leases: Leases::Off,
         })
     }
 
-    fn spec(&self, host_data: [u8; 32], parameters: &[u8]) -> LaunchSpec {
-        (self.attached.spec(auth_vm_kernel::IMAGE, host_data)).with_parameters(parameters)
+    fn spec(&self, origin: &LineOrigin, parameters: &[u8]) -> LaunchSpec {
+        (self
+            .attached
+            .spec(auth_vm_kernel::IMAGE, origin.host_data()))
+        .with_parameters(parameters)
     }
 }
 
@@ -237,16 +198,12 @@ impl Charter {
     pub(crate) fn confirm(
         &self,
         guest: &mut dyn Guest,
-        challenge: &auth_protocol::Challenge,
+        challenge: &Challenge,
     ) -> Result<(), Cause> {
         self.check_answer(challenge, guest.call(&Confirmation::request(challenge))?)
     }
 
-    pub(super) fn check_answer(
-        &self,
-        challenge: &auth_protocol::Challenge,
-        reply: &[u8],
-    ) -> Result<(), Cause> {
+    pub(super) fn check_answer(&self, challenge: &Challenge, reply: &[u8]) -> Result<(), Cause> {
         let answer = Confirmation::parse(reply)?;
         let head = self.first.epoch.confirmed_head(challenge, &answer);
         Ok(head.map(drop).ok_or(BadReply::NotAuthentic)?)

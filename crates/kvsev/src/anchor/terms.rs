@@ -29,23 +29,11 @@ pub(crate) struct LineTerms {
 const _: () = assert!(size_of::<LineTerms>() == 1331);
 
 impl LineTerms {
-    pub(super) fn new(
-        fresh: [u8; 32],
-        report: Report,
-        proves_end: bool,
-        attested: bool,
-        witnessed: bool,
-        ties: Ties,
-    ) -> Self {
-        let mut terms = Self {
-            fresh,
-            report,
-            proves_end: proves_end.into(),
-            attests_successors: attested.into(),
-            witnessed: witnessed.into(),
-            ties,
-            digest: [0; 32],
-        };
+    /// The flags are those of the three fields, in their order.
+    pub(super) fn new(fresh: [u8; 32], report: Report, flags: [bool; 3], ties: Ties) -> Self {
+        let mut terms = Self::new_zeroed();
+        (terms.fresh, terms.report, terms.ties) = (fresh, report, ties);
+        [terms.proves_end, terms.attests_successors, terms.witnessed] = flags.map(u8::from);
         terms.digest = terms.expected_digest();
         terms
     }

@@ -1,6 +1,6 @@
 //! What an Auth VM's report must show, and what its refusal means to a store.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use auth_protocol::LineOrigin;
 use kvsev_receipt::issue::LineEvidence;
@@ -9,7 +9,6 @@ use snp_attach::{Attached, Error};
 use snp_mailbox::{HostError, HostInfo, Platform};
 
 use crate::error::StartError;
-use crate::lineage::Lineage;
 
 static MEASUREMENT: LazyLock<[u8; 48]> = LazyLock::new(|| {
     snp_mailbox::measure(auth_vm_kernel::IMAGE).expect("the image that is built in is valid")
@@ -20,24 +19,33 @@ pub fn auth_vm_measurement() -> [u8; 48] {
     *MEASUREMENT
 }
 
-/// Verifies the report, and returns the platform that it is worth and what receipts need of it.
+/// What the report of a line's first Auth VM has shown.
+#[derive(Clone)]
+pub(crate) struct Attested {
+    pub(crate) platform: Platform,
+    pub(crate) evidence: Arc<LineEvidence>,
+    pub(crate) software_sp_pin: Option<[u8; 32]>,
+    pub(super) host: HostInfo,
+}
+
 pub(super) fn verify(
     attached: &Attached,
     report: &Report,
     host: &HostInfo,
     origin: &LineOrigin,
-) -> Result<(Platform, Lineage), StartError> {
+) -> Result<Attested, StartError> {
     let verdict = attached.verify(report, host, auth_vm_measurement(), origin.host_data());
     let verdict = verdict.map_err(StartError::of)?;
-    let evidence = LineEvidence {
-        origin: *origin,
-        report: report.clone(),
-        certificates: verdict.certificates,
-    };
-    Ok((
-        verdict.platform,
-        Lineage::new(evidence, verdict.software_sp),
-    ))
+    Ok(Attested {
+        platform: verdict.platform,
+        evidence: Arc::new(LineEvidence {
+            origin: *origin,
+            report: report.clone(),
+            certificates: verdict.certificates,
+        }),
+        software_sp_pin: verdict.software_sp,
+        host: host.clone(),
+    })
 }
 
 impl StartError {

@@ -82,8 +82,7 @@ impl Builder {
         let files = self.files()?;
         let no_store = || OpenError::NoStore(files.directory.clone());
         let _lock = files.lock(false)?.ok_or_else(no_store)?;
-        let mut replay = Replay::begin(&files, false)?;
-        replay.read_all(&files)?;
+        let replay = Replay::of_all(&files, false)?;
         Ok(replay.heads().next_back().copied().ok_or_else(no_store)?)
     }
 

@@ -3,7 +3,6 @@
 mod files;
 mod start;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,8 +29,9 @@ use crate::witness::Witness;
 ///     .build()?;
 /// # Ok::<(), kvsev::Error>(())
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 #[must_use]
+#[debug("Builder {{ required: {:?}, acknowledge: {:?}, .. }}", attach.required, conduct.acknowledge)]
 pub struct Builder {
     attach: snp_attach::Settings,
     attest_successors: bool,
@@ -97,7 +97,7 @@ impl Builder {
 
     /// Sets what the store shows to a daemon at a `tls:` address, and demands of it.
     #[cfg(feature = "tls")]
-    pub fn host_credentials(mut self, credentials: crate::HostCredentials) -> Self {
+    pub fn host_credentials(mut self, credentials: snp_host_client::Credentials) -> Self {
         self.attach.remote = self.attach.remote.credentials(credentials);
         self
     }
@@ -223,14 +223,5 @@ impl Builder {
     pub fn danger_reveal_neighbours_in_receipts(mut self) -> Self {
         self.conduct.gives_receipts_of_absence = true;
         self
-    }
-}
-
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder")
-            .field("required", &self.attach.required)
-            .field("acknowledge", &self.conduct.acknowledge)
-            .finish_non_exhaustive()
     }
 }

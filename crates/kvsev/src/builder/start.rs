@@ -94,16 +94,10 @@ impl Builder {
     /// ```
     pub fn inspect(&self) -> Result<Inspection, Error> {
         let loaded = Loaded::read(&self.durable, self.owner.as_ref())?;
-        let (loaded, owner) = loaded
-            .zip(self.owner.as_ref())
-            .ok_or(BadInput::NoDirectory)?;
-        let (witness, mut visit) = (self.watch(), None);
-        if let Choice::Daemon(_) = self.attach.host {
-            visit = Some(self.founder(owner)?);
-        }
-        let daemon =
-            (visit.as_mut()).and_then(|(founder, daemon)| Some((&*founder, daemon.as_mut()?)));
-        loaded.inspect(witness.as_deref(), daemon)
+        let (loaded, owner) = (loaded.zip(self.owner.as_ref())).ok_or(BadInput::NoDirectory)?;
+        let has_daemon = matches!(self.attach.host, Choice::Daemon(_));
+        let visit = has_daemon.then(|| self.founder(owner)).transpose()?;
+        loaded.inspect(self.watch().as_deref(), visit)
     }
 
     fn run<E: From<Error>>(
@@ -149,12 +143,12 @@ impl Builder {
                 if let Some(daemon) = daemon {
                     kept = daemon.take_over(&mut founder.attached)?;
                 }
-                let (line, map, durable) = rehearsed.open(&founder, kept)?;
-                (line, Some((map, durable)))
+                let (line, restored) = rehearsed.open(&founder, kept)?;
+                (line, Some(restored))
             }
         };
         // No later line may run on a weaker platform.
-        founder.attached.require(line.platform);
+        founder.attached.require(line.attested.platform);
         Ok(Store::start(founder, line, restored, self.conduct.clone())?)
     }
 

@@ -11,6 +11,8 @@ use crate::entropy;
 use crate::error::{At, Error};
 
 /// An empty file under a passing name, beside the backup that it is to be. Dropping it removes it.
+#[derive(derive_more::Debug)]
+#[debug("BackupFile({destination:?})")]
 pub struct BackupFile {
     disk: Arc<dyn Disk>,
     path: PathBuf,
@@ -39,20 +41,15 @@ impl BackupFile {
             return refuse("a store would take a backup of this name for a file of its own");
         }
         super::files::check_absent(&*disk, destination)?;
-        let path = folder.join(format!(
-            "kvsev-{}.partial",
-            hex::encode(entropy::fresh::<16>()?)
-        ));
+        let unique = hex::encode(entropy::fresh::<16>()?);
+        let path = folder.join(format!("kvsev-{unique}.partial"));
         let file = create_new(&path).at(destination)?;
-        let destination = destination.into();
-        Ok((
-            Self {
-                disk,
-                path,
-                destination,
-            },
-            file,
-        ))
+        let name = Self {
+            disk,
+            path,
+            destination: destination.into(),
+        };
+        Ok((name, file))
     }
 
     /// Gives the synced file its name for good.
@@ -69,13 +66,5 @@ impl BackupFile {
 impl Drop for BackupFile {
     fn drop(&mut self) {
         let _ = self.disk.remove_file(&self.path);
-    }
-}
-
-impl std::fmt::Debug for BackupFile {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("BackupFile")
-            .field(&self.destination)
-            .finish()
     }
 }

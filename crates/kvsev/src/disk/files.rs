@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::backup_file::BackupFile;
-use super::reserve::{Drawing, Loan, Reserve};
-use super::sealed::{HEADER_LEN, Kind, SealedFile};
+use super::reserve::{Loan, Reserve};
+use super::sealed::{HEADER_LEN, Kind, Raw, SealedFile};
 use super::seam::{Disk, DiskFile, Os};
 use crate::error::{At, Error, FileProblem, Finding, OpenError};
 use crate::owner_key::OwnerKey;
@@ -75,9 +75,7 @@ pub(super) fn check_absent(disk: &dyn Disk, path: &Path) -> Result<(), Error> {
 }
 
 pub(super) fn parent_of(path: &Path) -> &Path {
-    let parent = path
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty());
+    let parent = path.parent().filter(|it| !it.as_os_str().is_empty());
     parent.unwrap_or(Path::new("."))
 }
 
@@ -136,14 +134,11 @@ impl Files {
     /// Makes the directory's entries last, and the path to it, which an earlier try may have made.
     pub(crate) fn sync(&self) -> Result<(), Error> {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        // No store has made anything where it meets one of these.
+        let foreign = [PermissionDenied, ReadOnlyFilesystem, InvalidInput];
         for parent in self.directory.ancestors().skip(1) {
             match self.disk.sync_dir(parent) {
-                // No store has made anything there.
-                Err(e)
-                    if matches!(
-                        e.kind(),
-                        PermissionDenied | ReadOnlyFilesystem | InvalidInput
-                    ) => {}
+                Err(error) if foreign.contains(&error.kind()) => {}
                 synced => synced.at(parent)?,
             }
         }
@@ -156,13 +151,14 @@ impl Files {
     }
 
     pub(crate) fn holds_at_most_empty_log(&self, log: u64) -> Result<bool, Error> {
-        let size = || {
-            self.open(&self.path(Kind::Log, log), Kind::Log, false)?
-                .size()
+        let is_empty = || {
+            matches!(
+                self.log(log, false).and_then(|it| it.size()),
+                Ok(HEADER_LEN)
+            )
         };
         let mut found = self.names()?.filter_map(|name| parse_name(&name));
-        Ok(found
-            .all(|file| file == (Kind::Log, log) && size().is_ok_and(|size| size == HEADER_LEN)))
+        Ok(found.all(|file| file == (Kind::Log, log) && is_empty()))
     }
 
     /// `None` if the directory has no file of any store.
@@ -180,10 +176,8 @@ impl Files {
         let first = numbers(Kind::Snapshot).max().unwrap_or(0);
         let mut logs = Vec::from_iter(numbers(Kind::Log).filter(|&log| log >= first));
         logs.sort_unstable();
-        match (first..=last)
-            .zip(0..)
-            .find(|(n, at)| logs.get(*at) != Some(n))
-        {
+        let mut wanted = (first..=last).zip(0..);
+        match wanted.find(|(number, at)| logs.get(*at) != Some(number)) {
             Some((0, _)) if last > 0 => missing(Kind::Snapshot, logs[0]),
             Some((number, _)) => missing(Kind::Log, number),
             None => Ok(Some(Listing { first, last })),
@@ -213,32 +207,33 @@ impl Files {
         }
     }
 
-    /// Each call derives the file's key anew.
-    pub(crate) fn open(
-        &self,
-        path: &Path,
-        kind: Kind,
-        writable: bool,
-    ) -> Result<SealedFile, Error> {
-        match self.disk.open(path, writable) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(FileProblem::Missing.at(path)),
-            raw => {
-                let raw = Arc::new(Drawing(raw.at(path)?, Arc::clone(&self.reserve)));
-                SealedFile::open(raw, path, kind, &self.owner, self.store_id)
-            }
+    fn raw(&self, file: Box<dyn DiskFile>, path: &Path, kind: Kind) -> Raw {
+        let is_own = parent_of(path) == self.directory;
+        Raw {
+            file: file.into(),
+            path: path.into(),
+            kind,
+            reserve: is_own.then(|| self.reserve.clone()).unwrap_or_default(),
         }
     }
 
+    /// Each call derives the file's key anew.
+    pub(crate) fn open(&self, path: &Path, kind: Kind, writes: bool) -> Result<SealedFile, Error> {
+        let file = match self.disk.open(path, writes) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(FileProblem::Missing.at(path)),
+            file => file.at(path),
+        };
+        SealedFile::open(self.raw(file?, path, kind), &self.owner, self.store_id)
+    }
+
+    pub(super) fn log(&self, number: u64, writes: bool) -> Result<SealedFile, Error> {
+        self.open(&self.path(Kind::Log, number), Kind::Log, writes)
+    }
+
     /// Syncs `file`, and gives it as a later process would see it.
-    pub(crate) fn reread(&self, file: &SealedFile, kind: Kind) -> Result<SealedFile, Error> {
+    pub(crate) fn reread(&self, file: &SealedFile) -> Result<SealedFile, Error> {
         file.sync()?;
-        SealedFile::open(
-            Arc::clone(&file.raw),
-            &file.path,
-            kind,
-            &self.owner,
-            self.store_id,
-        )
+        SealedFile::open(file.raw.clone(), &self.owner, self.store_id)
     }
 
     pub(crate) fn check_absent(&self, path: &Path) -> Result<(), Error> {
@@ -257,32 +252,32 @@ impl Files {
         if owner.store_id() != self.store_id {
             return Err(Finding::OwnerKey.into());
         }
-        SealedFile::create(raw.into(), path, kind, &owner, self.store_id)
+        SealedFile::create(self.raw(raw, path, kind), &owner, self.store_id)
     }
 
-    /// Begins the file of this directory that is to be `destination`.
-    pub(crate) fn create(&self, destination: &Path, kind: Kind) -> Result<Partial<'_>, Error> {
-        let mut path = destination.as_os_str().to_owned();
-        path.push(PARTIAL);
-        let path = PathBuf::from(path);
+    /// Begins one of this directory's files.
+    pub(crate) fn create(&self, kind: Kind, number: u64) -> Result<Partial<'_>, Error> {
+        let path = self.directory.join(kind.name(number) + PARTIAL);
         let _ = self.disk.remove_file(&path);
         let raw = self.reserve.drawing(0, || self.disk.create_new(&path));
-        let raw = Box::new(Drawing(raw.at(&path)?, Arc::clone(&self.reserve)));
+        let file = self.seal(raw.at(&path)?, &path, kind);
         Ok(Partial {
             files: self,
-            file: (self.seal(raw, &path, kind))
-                .inspect_err(|_| _ = self.disk.remove_file(&path))?,
-            destination: destination.into(),
+            file: file.inspect_err(|_| _ = self.disk.remove_file(&path))?,
+            destination: self.path(kind, number),
         })
     }
 
-    pub(crate) fn begin_backup(
+    /// Has `write` fill a new file outside the directory, which appears as `path` if that succeeds.
+    pub(crate) fn back_up_to<T>(
         &self,
         path: &Path,
-    ) -> Result<(BackupFile, Box<dyn DiskFile>), Error> {
-        BackupFile::create_on(Arc::clone(&self.disk), path, &self.directory, |path| {
-            self.disk.create_new(path)
-        })
+        write: impl FnOnce(Box<dyn DiskFile>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (disk, create) = (self.disk.clone(), |path: &Path| self.disk.create_new(path));
+        let (name, file) = BackupFile::create_on(disk, path, &self.directory, create)?;
+        let written = write(file)?;
+        name.publish().map(|()| written)
     }
 
     /// Sets `bytes` of the disk aside, or fails as a full disk does.
@@ -315,19 +310,19 @@ impl Files {
 impl<'a> Partial<'a> {
     /// Takes the space for a snapshot of `bytes` at once.
     pub(crate) fn borrow_room(&self, bytes: u64) -> Loan<'a> {
-        self.files.reserve.lend(&*self.file.raw, bytes)
+        self.files.reserve.lend(&*self.file.raw.file, bytes)
     }
 
     /// Gives the synced file its name for good. After an error, it may or may not have that name.
     pub(crate) fn publish(self) -> Result<(), Error> {
         let (disk, parent) = (&self.files.disk, parent_of(&self.destination));
-        (disk.rename(&self.file.path, &self.destination)).at(&self.destination)?;
+        (disk.rename(&self.file.raw.path, &self.destination)).at(&self.destination)?;
         disk.sync_dir(parent).at(parent)
     }
 }
 
 impl Drop for Partial<'_> {
     fn drop(&mut self) {
-        let _ = self.files.disk.remove_file(&self.file.path);
+        let _ = self.files.disk.remove_file(&self.file.raw.path);
     }
 }

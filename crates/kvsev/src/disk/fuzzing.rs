@@ -44,7 +44,7 @@ impl Directory {
 
     fn create(&self, kind: Kind, number: u64) -> Result<File, Error> {
         let path = self.0.path(kind, number);
-        self.0.create(&path, kind)?.publish()?;
+        self.0.create(kind, number)?.publish()?;
         Ok(File {
             sealed: self.0.open(&path, kind, true)?,
             end: HEADER_LEN,
@@ -52,8 +52,7 @@ impl Directory {
     }
 
     pub fn replay(&self, builds_map: bool) -> Result<Replayed, Error> {
-        let mut replay = Replay::begin(&self.0, builds_map)?;
-        replay.read_all(&self.0)?;
+        let replay = Replay::of_all(&self.0, builds_map)?;
         Ok(Replayed {
             map: replay.map,
             sealed: replay.sealed.map(|stage| stage.head),
@@ -64,7 +63,7 @@ impl Directory {
 
 impl File {
     pub fn path(&self) -> &Path {
-        &self.sealed.path
+        &self.sealed.raw.path
     }
 
     pub fn put_record(&mut self, plaintext: &[u8]) -> Result<(), Error> {
@@ -77,7 +76,7 @@ impl File {
     }
 
     pub fn put_raw(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        self.sealed.write_raw(bytes, self.end)?;
+        self.sealed.raw.write(bytes, self.end)?;
         self.end += bytes.len() as u64;
         Ok(())
     }

@@ -19,6 +19,13 @@ pub(crate) struct Position {
     pub(crate) offset: u64,
 }
 
+impl Default for Position {
+    fn default() -> Self {
+        let offset = HEADER_LEN;
+        Self { log: 0, offset }
+    }
+}
+
 pub(crate) struct Journal {
     file: SealedFile,
     /// The end of all that counts.
@@ -38,13 +45,13 @@ pub(crate) struct Journal {
 /// A record that lacks only its head.
 pub(crate) struct Begun {
     start: u64,
-    record: Unfinished,
+    part: Unfinished,
 }
 
 impl Begun {
     /// Whether a part of it has been written, and is worth a sync of its own.
     pub(crate) fn is_large(&self) -> bool {
-        self.record.cursor.offset > self.start
+        self.part.cursor.offset > self.start
     }
 }
 
@@ -55,8 +62,8 @@ impl Journal {
     }
 
     fn create_noting(files: &Files, log: u64, may_exist: &mut bool) -> Result<Self, Error> {
-        let partial = files.create(&files.path(Kind::Log, log), Kind::Log)?;
-        files.reread(&partial.file, Kind::Log)?;
+        let partial = files.create(Kind::Log, log)?;
+        files.reread(&partial.file)?;
         *may_exist = true;
         partial.publish()?;
         let offset = HEADER_LEN;
@@ -65,7 +72,7 @@ impl Journal {
 
     fn at(files: &Files, end: Position, last_mark: Option<u64>) -> Result<Self, Error> {
         Ok(Self {
-            file: files.open(&files.path(Kind::Log, end.log), Kind::Log, true)?,
+            file: files.log(end.log, true)?,
             end,
             last_record: end.offset,
             last_mark,
@@ -83,10 +90,10 @@ impl Journal {
         for offset in (mark.unwrap_or(HEADER_LEN)..end.offset).step_by(buffer.len()) {
             let left = usize::try_from(end.offset - offset).unwrap_or(usize::MAX);
             let bytes = &mut buffer[..left.min(64 << 10)];
-            if !journal.file.read_raw(bytes, offset)? {
+            if !journal.file.raw.read(bytes, offset)? {
                 return Err(journal.file.damaged(offset));
             }
-            journal.file.write_raw(bytes, offset)?;
+            journal.file.raw.write(bytes, offset)?;
         }
         journal.is_untidy = true;
         journal.flush()?;
@@ -124,10 +131,10 @@ impl Journal {
             return Err(self.file.damaged(start));
         }
         self.last_record = start;
-        let record = self.file.begin_record(start, |out| record.encode(out));
-        let record = record.inspect_err(|_| self.retract())?;
-        self.is_untidy = record.cursor.offset > start;
-        Ok(Begun { start, record })
+        let part = self.file.begin_record(start, |out| record.encode(out));
+        let part = part.inspect_err(|_| self.retract())?;
+        self.is_untidy = part.cursor.offset > start;
+        Ok(Begun { start, part })
     }
 
     /// Syncs what has been begun, so that finishing it takes less time.
@@ -138,19 +145,16 @@ impl Journal {
     pub(crate) fn finish(
         &mut self,
         files: &Files,
-        Begun {
-            start,
-            record: begun,
-        }: Begun,
+        Begun { start, part }: Begun,
         head: &Head,
         record: &Record<'_>,
     ) -> Result<(), Error> {
         let head = head.0.as_bytes();
-        let end = self.file.finish_record(begun, head).and_then(|end| {
+        let end = self.file.finish_record(part, head).and_then(|end| {
             self.file.sync()?;
             // The key, the plaintext and the ciphertext have all been through memory. So the record
             // is read as a later process would read it: by name, and under a key derived anew.
-            let found = files.open(&files.path(Kind::Log, self.end.log), Kind::Log, false)?;
+            let found = files.log(self.end.log, false)?;
             let is_same = found.holds_record(start, |out| record.encode(out), head)?;
             (is_same.then_some(end)).ok_or_else(|| Finding::Written.into())
         });
@@ -177,7 +181,7 @@ impl Journal {
     }
 
     fn write_mark(&self, offset: u64) -> Result<(), Error> {
-        self.file.write_raw(&self.file.mark()?, offset)
+        self.file.raw.write(&self.file.mark()?, offset)
     }
 
     /// Makes the file on the disk hold all that counts, and nothing else.

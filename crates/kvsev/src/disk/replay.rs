@@ -3,12 +3,9 @@
 //! The records after the last mark may or may not have been sealed. They are checked but not
 //! applied, so that an anchor can still choose among them.
 
-use std::collections::VecDeque;
-
 use kvsev_core::open::History;
 use kvsev_core::write::Change;
 use kvsev_merkle::Map;
-use kvsev_receipt::MAX_EARLIER_HEADS;
 
 use super::files::{Files, Listing};
 use super::journal::{Journal, Position};
@@ -17,7 +14,7 @@ use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile};
 use super::snapshot;
 use crate::anchor::{LineTerms, Ties};
 use crate::error::{Error, FileProblem};
-use crate::head::Head;
+use crate::head::{Earlier, Head};
 
 /// A head, and the line of Auth VMs that it belongs to.
 #[derive(Clone)]
@@ -35,14 +32,14 @@ pub(crate) struct Unmarked {
     end: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct Replay {
     /// It stays empty if the files are only checked.
     pub(crate) map: Map,
     builds_map: bool,
     /// The version in `map`. There is none before a store's first epoch.
     pub(crate) sealed: Option<Stage>,
-    /// The heads before `sealed`, oldest first.
-    pub(crate) earlier: VecDeque<Head>,
+    pub(crate) earlier: Earlier,
     pub(crate) unmarked: Vec<Unmarked>,
     /// What is wrong with the bytes at the end of the last log, if a crash may have left them.
     pub(crate) torn_tail: Option<Error>,
@@ -54,33 +51,11 @@ pub(crate) struct Replay {
 }
 
 impl Replay {
-    pub(crate) fn of_nothing() -> Self {
-        Self {
-            map: Map::new(),
-            builds_map: true,
-            sealed: None,
-            earlier: VecDeque::new(),
-            unmarked: Vec::new(),
-            torn_tail: None,
-            snapshot_bytes: 0,
-            listing: None,
-            at: Position {
-                log: 0,
-                offset: HEADER_LEN,
-            },
-            last_mark: None,
-            backlog: 0,
-        }
-    }
-
     /// Reads the newest snapshot. Without `builds_map`, the logs are not hashed to their roots.
     pub(crate) fn begin(files: &Files, builds_map: bool) -> Result<Self, Error> {
-        let mut replay = Self::of_nothing();
+        let mut replay = Self::default();
         (replay.listing, replay.builds_map) = (files.list()?, builds_map);
-        if let Some(Listing {
-            first: first @ 1.., ..
-        }) = replay.listing
-        {
+        if let Some(first @ 1..) = replay.listing.map(|listing| listing.first) {
             let file = files.open(&files.path(Kind::Snapshot, first), Kind::Snapshot, false)?;
             let reader = snapshot::Reader::begin(&file)?;
             match builds_map {
@@ -95,30 +70,28 @@ impl Replay {
     }
 
     /// Reads all the logs of a store that is not running.
-    pub(crate) fn read_all(&mut self, files: &Files) -> Result<(), Error> {
-        match self.listing {
-            Some(Listing { last, .. }) => self.read(files, last, None),
-            None => Ok(()),
+    pub(crate) fn of_all(files: &Files, builds_map: bool) -> Result<Self, Error> {
+        let mut replay = Self::begin(files, builds_map)?;
+        if let Some(Listing { last, .. }) = replay.listing {
+            replay.read(files, last, None)?;
         }
+        Ok(replay)
     }
 
-    /// Whether any version that may be the latest belongs to a line with a witness.
-    pub(crate) fn is_witnessed(&self) -> bool {
-        let unmarked = self.unmarked.iter().map(|unmarked| &unmarked.stage);
-        (self.sealed.iter().chain(unmarked)).any(|stage| stage.line.is_witnessed())
+    /// What may be the latest. An unmarked record may have been acknowledged, and have lost only its mark.
+    pub(crate) fn stages(&self) -> impl DoubleEndedIterator<Item = &Stage> {
+        (self.sealed.iter()).chain(self.unmarked.iter().map(|unmarked| &unmarked.stage))
     }
 
-    /// Oldest first. An unmarked record may have been acknowledged, and have lost only its mark.
+    /// Oldest first.
     pub(crate) fn heads(&self) -> impl DoubleEndedIterator<Item = &Head> {
-        let unmarked = self.unmarked.iter().map(|unmarked| &unmarked.stage);
-        let stages = self.sealed.iter().chain(unmarked);
-        self.earlier.iter().chain(stages.map(|stage| &stage.head))
+        (self.earlier.0.iter()).chain(self.stages().map(|stage| &stage.head))
     }
 
     pub(crate) fn history(&self) -> History {
         let unmarked = self.unmarked.iter().map(|it| (it.stage.head.0, it.parent));
         History {
-            earlier: self.earlier.iter().map(|head| head.0).collect(),
+            earlier: self.earlier.0.iter().map(|head| head.0).collect(),
             sealed: self.sealed.as_ref().map(|stage| stage.head.0),
             unmarked: unmarked.collect(),
         }
@@ -130,7 +103,7 @@ impl Replay {
 
     /// Fails if the log that was read last cannot be written to.
     pub(crate) fn check_writable(&self, files: &Files) -> Result<(), Error> {
-        let open = |_| files.open(&files.path(Kind::Log, self.at.log), Kind::Log, true);
+        let open = |_| files.log(self.at.log, true);
         self.listing.map(open).transpose().map(drop)
     }
 
@@ -141,7 +114,7 @@ impl Replay {
 
     fn read(&mut self, files: &Files, last: u64, end: Option<u64>) -> Result<(), Error> {
         loop {
-            let file = files.open(&files.path(Kind::Log, self.at.log), Kind::Log, false)?;
+            let file = files.log(self.at.log, false)?;
             let is_last = self.at.log >= last;
             let end = end.filter(|_| is_last);
             let flaw = self.read_log(&file, end.map_or_else(|| file.size(), Ok)?)?;
@@ -168,7 +141,7 @@ impl Replay {
         while self.at.offset < end {
             let offset = self.at.offset;
             if let Some(last) = self.unmarked.len().checked_sub(1)
-                && file.read_raw(&mut next_bytes, offset)?
+                && file.raw.read(&mut next_bytes, offset)?
                 && next_bytes == mark
             {
                 self.settle(last);
@@ -181,7 +154,7 @@ impl Replay {
                 return Ok(Some(file.damaged(offset)));
             };
             if let Err(problem) = self.take(head, record, record_end) {
-                return Ok(Some(problem.at(&file.path)));
+                return Ok(Some(problem.at(&file.raw.path)));
             }
             self.backlog += record_end - offset;
             self.at.offset = record_end;
@@ -206,13 +179,11 @@ impl Replay {
             Record::Renewal { clear_first, list } => {
                 let leads_here = |stage: &&Stage| stage.head.0.renewed(head.0.root) == Some(head.0);
                 let before = (self.sealed.as_ref().filter(leads_here)).ok_or(out_of_sequence)?;
+                let checked = |change: &Change| change.roots()[1] == head.root();
                 let change = self.builds_map.then(|| {
-                    let change =
+                    let made =
                         Change::new(&self.map, before.head.root(), (clear_first, &list), &[]);
-                    (change
-                        .ok()
-                        .filter(|change| change.roots()[1] == head.root()))
-                    .ok_or(FileProblem::WrongRoot { epoch })
+                    (made.ok().filter(checked)).ok_or(FileProblem::WrongRoot { epoch })
                 });
                 (before.line.clone(), None, change.transpose()?)
             }
@@ -233,7 +204,7 @@ impl Replay {
         for offset in (self.at.offset..size).step_by(WINDOW) {
             let left = usize::try_from(size - offset).unwrap_or(usize::MAX);
             let mut bytes = vec![0; left.min(WINDOW + mark.len())];
-            file.read_raw(&mut bytes, offset)?;
+            file.raw.read(&mut bytes, offset)?;
             if bytes.windows(mark.len()).any(|window| window == mark) {
                 return Ok(true);
             }
@@ -257,10 +228,7 @@ impl Replay {
                 change.apply(&mut self.map);
             }
             if let Some(passed) = self.sealed.replace(record.stage.clone()) {
-                if self.earlier.len() >= MAX_EARLIER_HEADS {
-                    self.earlier.pop_front();
-                }
-                self.earlier.push_back(passed.head);
+                self.earlier.passed(passed.head);
             }
         }
         self.unmarked.clear();
@@ -278,10 +246,8 @@ impl Replay {
         last: Option<usize>,
     ) -> Result<Journal, Error> {
         let Some(last) = last else {
-            return self.journal(
-                files,
-                self.last_mark.map_or(HEADER_LEN, |at| at + MARK_LEN as u64),
-            );
+            let after_mark = self.last_mark.map(|at| at + MARK_LEN as u64);
+            return self.journal(files, after_mark.unwrap_or(HEADER_LEN));
         };
         let mut journal = self.journal(files, self.unmarked[last].end)?;
         journal.mark();

@@ -9,7 +9,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{Mode, OFlags};
@@ -21,8 +20,9 @@ const STEP: u64 = 1 << 20;
 /// A draw takes this much more than it must, so that the next removals need none.
 const AHEAD: u64 = 64 << 10;
 
+#[derive(Default)]
 pub(crate) struct Reserve {
-    /// `None` on a test's disk.
+    /// `None` on a test's disk, and for a backup.
     directory: Option<PathBuf>,
     space: Mutex<Space>,
 }
@@ -58,10 +58,7 @@ impl Space {
 }
 
 fn is_full(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-    )
+    [ErrorKind::StorageFull, ErrorKind::QuotaExceeded].contains(&error.kind())
 }
 
 fn full() -> io::Error {
@@ -96,10 +93,7 @@ impl Reserve {
     }
 
     pub(crate) fn free_bytes(&self) -> u64 {
-        let disk = self
-            .directory
-            .as_ref()
-            .and_then(|d| rustix::fs::statvfs(d).ok());
+        let disk = (self.directory.as_ref()).and_then(|it| rustix::fs::statvfs(it).ok());
         // Some file systems count nothing.
         (disk.filter(|disk| disk.f_blocks > 0))
             .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
@@ -138,17 +132,28 @@ impl Reserve {
     /// Whether a file of `bytes` fits, with the reserve's help.
     pub(crate) fn check_room(&self, bytes: u64) -> io::Result<()> {
         let lacking = bytes.saturating_sub(self.space(OFlags::empty()).held);
-        (lacking <= self.free_bytes())
-            .then_some(())
-            .ok_or_else(full)
+        let spare = self.free_bytes().checked_sub(lacking);
+        spare.map(drop).ok_or_else(full)
     }
 
     /// Gives `snapshot` its space. Until the loan is dropped, the reserve may be that much smaller.
     pub(super) fn lend(&self, snapshot: &dyn DiskFile, bytes: u64) -> Loan<'_> {
         self.space(OFlags::empty()).lent = bytes;
         // If it does not fit after all, its writes will say so.
-        let _ = snapshot.allocate(0, bytes);
+        let _ = self.drawing(bytes, || snapshot.allocate(0, bytes));
         Loan(self)
+    }
+
+    /// Writes to one of the store's files, with the reserve's help if the disk is full.
+    pub(super) fn write(&self, file: &dyn DiskFile, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let written = file.write_all_at(bytes, offset);
+        if !written.as_ref().is_err_and(is_full) {
+            return written;
+        }
+        // The last of the reserve may do, though it is less than was asked for.
+        let len = bytes.len() as u64 + AHEAD;
+        let _ = self.drawing(len, || file.allocate(offset, len));
+        file.write_all_at(bytes, offset)
     }
 
     /// Repeats `step`, which takes about `bytes`, with more of the reserve given up each time that
@@ -157,10 +162,8 @@ impl Reserve {
         let mut outcome = step();
         if outcome.as_ref().is_err_and(is_full) {
             let mut space = self.space(OFlags::empty());
-            let (mut left, mut more) = (
-                space.held,
-                bytes.saturating_sub(self.free_bytes()).max(AHEAD / 8),
-            );
+            let lacking = bytes.saturating_sub(self.free_bytes());
+            let (mut left, mut more) = (space.held, lacking.max(AHEAD / 8));
             while left > 0 && outcome.as_ref().is_err_and(is_full) {
                 left = left.saturating_sub(more);
                 space.shrink_to(left);
@@ -176,40 +179,5 @@ pub(crate) struct Loan<'a>(&'a Reserve);
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         self.0.space.lock().lent = 0;
-    }
-}
-
-/// A file that may draw on the reserve.
-pub(super) struct Drawing(pub(super) Box<dyn DiskFile>, pub(super) Arc<Reserve>);
-
-impl DiskFile for Drawing {
-    fn size(&self) -> io::Result<u64> {
-        self.0.size()
-    }
-
-    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        self.0.read_exact_at(bytes, offset)
-    }
-
-    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let written = self.0.write_all_at(bytes, offset);
-        if !written.as_ref().is_err_and(is_full) {
-            return written;
-        }
-        // The last of the reserve may do, though it is less than was asked for.
-        let _ = self.allocate(offset, bytes.len() as u64 + AHEAD);
-        self.0.write_all_at(bytes, offset)
-    }
-
-    fn set_len(&self, len: u64) -> io::Result<()> {
-        self.0.set_len(len)
-    }
-
-    fn sync_data(&self) -> io::Result<()> {
-        self.0.sync_data()
-    }
-
-    fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
-        self.1.drawing(len, || self.0.allocate(offset, len))
     }
 }

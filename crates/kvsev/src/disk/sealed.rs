@@ -4,7 +4,7 @@
 //! a counter would lie in memory, and be rewound with it.
 
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -13,6 +13,7 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::chunker::{Chunker, FRAME, Fill};
+use super::reserve::Reserve;
 use super::seam::DiskFile;
 use crate::entropy;
 use crate::error::{At, Error, FileProblem, VERSION};
@@ -66,10 +67,18 @@ impl Header {
     }
 }
 
-pub(crate) struct SealedFile {
+/// A file as the disk has it.
+#[derive(Clone)]
+pub(super) struct Raw {
+    pub(super) file: Arc<dyn DiskFile>,
     pub(super) path: PathBuf,
+    pub(super) kind: Kind,
+    pub(super) reserve: Arc<Reserve>,
+}
+
+pub(crate) struct SealedFile {
+    pub(super) raw: Raw,
     pub(super) version: u32,
-    pub(super) raw: Arc<dyn DiskFile>,
     cipher: LessSafeKey,
 }
 
@@ -112,47 +121,34 @@ enum Frame {
 
 impl SealedFile {
     /// Gives the empty file `raw` its header.
-    pub(super) fn create(
-        raw: Arc<dyn DiskFile>,
-        path: &Path,
-        kind: Kind,
-        owner: &OwnerKey,
-        store_id: [u8; 32],
-    ) -> Result<Self, Error> {
+    pub(super) fn create(raw: Raw, owner: &OwnerKey, store_id: [u8; 32]) -> Result<Self, Error> {
         // The operating system's generator lies in memory too, so the salt takes both.
         let (fresh, secret) = (entropy::fresh::<32>()?, entropy::secret::<32>()?);
         let mut header = Header {
-            magic: kind.magic(),
+            magic: raw.kind.magic(),
             version: VERSION.into(),
             store_id,
             salt: std::array::from_fn(|at| fresh[at] ^ secret[at]),
             checksum: [0; 16],
         };
         header.checksum = header.expected_checksum();
-        raw.write_all_at(header.as_bytes(), 0).at(path)?;
-        Ok(Self::keyed(raw, path, &header, owner))
+        raw.write(header.as_bytes(), 0)?;
+        Ok(Self::keyed(raw, &header, owner))
     }
 
-    pub(super) fn open(
-        raw: Arc<dyn DiskFile>,
-        path: &Path,
-        kind: Kind,
-        owner: &OwnerKey,
-        store_id: [u8; 32],
-    ) -> Result<Self, Error> {
-        let header = read_header(&*raw, path, kind)?;
+    pub(super) fn open(raw: Raw, owner: &OwnerKey, store_id: [u8; 32]) -> Result<Self, Error> {
+        let header = raw.header()?;
         if header.store_id != store_id {
             let store_id = header.store_id;
-            return Err(FileProblem::WrongKey { store_id }.at(path));
+            return Err(FileProblem::WrongKey { store_id }.at(&raw.path));
         }
-        Ok(Self::keyed(raw, path, &header, owner))
+        Ok(Self::keyed(raw, &header, owner))
     }
 
-    fn keyed(raw: Arc<dyn DiskFile>, path: &Path, header: &Header, owner: &OwnerKey) -> Self {
+    fn keyed(raw: Raw, header: &Header, owner: &OwnerKey) -> Self {
         let key = owner.derive("kvsev file key v1", header.fields());
         let key = UnboundKey::new(&AES_256_GCM, &*key).expect("the key has 32 bytes");
         Self {
-            path: path.into(),
             version: header.version.get(),
             raw,
             cipher: LessSafeKey::new(key),
@@ -164,35 +160,26 @@ impl SealedFile {
     /// It is read from the file each time, since a copy that rested in memory may be garbled.
     pub(super) fn mark(&self) -> Result<[u8; MARK_LEN], Error> {
         let (mut mark, salt) = ([0xff; MARK_LEN], std::mem::offset_of!(Header, salt));
-        match self.read_raw(&mut mark[4..], salt as u64)? {
+        match self.raw.read(&mut mark[4..], salt as u64)? {
             true => Ok(mark),
             false => Err(self.damaged(0)),
         }
     }
 
     pub(super) fn damaged(&self, offset: u64) -> Error {
-        FileProblem::Damaged { offset }.at(&self.path)
+        FileProblem::Damaged { offset }.at(&self.raw.path)
     }
 
     pub(crate) fn size(&self) -> Result<u64, Error> {
-        self.raw.size().at(&self.path)
+        self.raw.file.size().at(&self.raw.path)
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {
-        self.raw.sync_data().at(&self.path)
+        self.raw.file.sync_data().at(&self.raw.path)
     }
 
     pub(super) fn set_len(&self, len: u64) -> Result<(), Error> {
-        self.raw.set_len(len).at(&self.path)
-    }
-
-    pub(super) fn write_raw(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {
-        self.raw.write_all_at(bytes, offset).at(&self.path)
-    }
-
-    /// Returns whether the file is long enough.
-    pub(super) fn read_raw(&self, bytes: &mut [u8], offset: u64) -> Result<bool, Error> {
-        read_raw(&*self.raw, &self.path, bytes, offset)
+        self.raw.file.set_len(len).at(&self.raw.path)
     }
 
     /// Writes one record of whatever `fill` puts, and returns where it ends.
@@ -212,12 +199,8 @@ impl SealedFile {
     /// Ends a record with the few bytes of `trailer`, and returns where it ends.
     pub(super) fn finish_record(&self, record: Unfinished, trailer: &[u8]) -> Result<u64, Error> {
         let Unfinished { mut cursor, rest } = record;
-        self.write_frame(
-            &mut cursor,
-            &[&rest, trailer].concat(),
-            LAST,
-            &mut Vec::new(),
-        )?;
+        let plaintext = [&rest, trailer].concat();
+        self.write_frame(&mut cursor, &plaintext, LAST, &mut Vec::new())?;
         Ok(cursor.offset)
     }
 
@@ -241,7 +224,7 @@ impl SealedFile {
             .seal_in_place_separate_tag(nonce, cursor.aad(length), &mut frame[PREFIX_LEN..])
             .expect("a frame is short");
         frame.extend_from_slice(tag.as_ref());
-        self.write_raw(frame, cursor.offset)?;
+        self.raw.write(frame, cursor.offset)?;
         cursor.pass(plaintext.len(), tag.as_ref());
         Ok(())
     }
@@ -249,7 +232,7 @@ impl SealedFile {
     /// Appends the plaintext of one frame, and moves past it.
     fn read_frame(&self, cursor: &mut Cursor, plaintext: &mut Vec<u8>) -> Result<Frame, Error> {
         let mut prefix = [0; PREFIX_LEN];
-        let is_whole = self.read_raw(&mut prefix, cursor.offset)?;
+        let is_whole = self.raw.read(&mut prefix, cursor.offset)?;
         let [a, b, c, d, nonce @ ..] = prefix;
         let word = u32::from_le_bytes([a, b, c, d]);
         let (len, start) = ((word & !LAST) as usize, plaintext.len());
@@ -258,7 +241,7 @@ impl SealedFile {
         }
         plaintext.resize(start + len + TAG_LEN, 0);
         let sealed = &mut plaintext[start..];
-        let is_whole = self.read_raw(sealed, cursor.offset + PREFIX_LEN as u64)?;
+        let is_whole = self.raw.read(sealed, cursor.offset + PREFIX_LEN as u64)?;
         let aad = cursor.aad([a, b, c, d]);
         let mut next = *cursor;
         next.pass(len, &sealed[len..]);
@@ -313,28 +296,34 @@ impl SealedFile {
     }
 }
 
-fn read_raw(raw: &dyn DiskFile, path: &Path, bytes: &mut [u8], offset: u64) -> Result<bool, Error> {
-    match raw.read_exact_at(bytes, offset) {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(false),
-        read => read.map(|()| true).at(path),
+impl Raw {
+    pub(super) fn write(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {
+        (self.reserve.write(&*self.file, bytes, offset)).at(&self.path)
     }
-}
 
-fn read_header(raw: &dyn DiskFile, path: &Path, kind: Kind) -> Result<Header, Error> {
-    let mut header = Header::new_zeroed();
-    // Only the magic and the version are the same in every format.
-    let (start, rest) = header.as_mut_bytes().split_at_mut(16);
-    let has_start = read_raw(raw, path, start, 0)?;
-    let is_whole = read_raw(raw, path, rest, 16)?;
-    let version = header.version.get();
-    let problem = if has_start && header.magic != kind.magic() {
-        FileProblem::Unrecognised
-    } else if has_start && version > VERSION {
-        FileProblem::NewerFormat { version }
-    } else if !is_whole || header.checksum != header.expected_checksum() {
-        FileProblem::Damaged { offset: 0 }
-    } else {
-        return Ok(header);
-    };
-    Err(problem.at(path))
+    /// Returns whether the file is long enough.
+    pub(super) fn read(&self, bytes: &mut [u8], offset: u64) -> Result<bool, Error> {
+        match self.file.read_exact_at(bytes, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(false),
+            read => read.map(|()| true).at(&self.path),
+        }
+    }
+
+    fn header(&self) -> Result<Header, Error> {
+        let mut header = Header::new_zeroed();
+        // Only the magic and the version are the same in every format.
+        let (start, rest) = header.as_mut_bytes().split_at_mut(16);
+        let (has_start, is_whole) = (self.read(start, 0)?, self.read(rest, 16)?);
+        let version = header.version.get();
+        let problem = if has_start && header.magic != self.kind.magic() {
+            FileProblem::Unrecognised
+        } else if has_start && version > VERSION {
+            FileProblem::NewerFormat { version }
+        } else if !is_whole || header.checksum != header.expected_checksum() {
+            FileProblem::Damaged { offset: 0 }
+        } else {
+            return Ok(header);
+        };
+        Err(problem.at(&self.path))
+    }
 }

@@ -1,7 +1,5 @@
 //! A file with one whole version of a store. A backup is one too, and may go on with its annex.
 
-use std::collections::VecDeque;
-
 use kvsev_merkle::{Damage, ExportCheck, Import, Map};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -9,7 +7,7 @@ use super::replay::Stage;
 use super::sealed::{HEADER_LEN, SealedFile};
 use crate::anchor::LineTerms;
 use crate::error::{Error, FileProblem};
-use crate::head::{Head, leads_to};
+use crate::head::{Earlier, Head};
 
 /// The log's next sync may have to wait for what a snapshot has left unsynced.
 const SYNC_EVERY: u64 = 4 << 20;
@@ -21,8 +19,7 @@ pub(crate) const PIECE: usize = 192 << 10;
 #[derive(Clone)]
 pub(crate) struct Prologue {
     pub(crate) stage: Stage,
-    /// The heads before it, oldest first.
-    pub(crate) earlier: VecDeque<Head>,
+    pub(crate) earlier: Earlier,
 }
 
 impl Prologue {
@@ -33,12 +30,12 @@ impl Prologue {
         let head = Head(head);
         Some(Self {
             stage: Stage { head, line },
-            earlier: earlier.iter().copied().map(Head).collect(),
+            earlier: Earlier(earlier.iter().copied().map(Head).collect()),
         })
     }
 
     fn is_intact(&self) -> bool {
-        self.stage.line.is_intact() && leads_to(&self.earlier, &self.stage.head)
+        self.stage.line.is_intact() && self.earlier.lead_to(&self.stage.head)
     }
 }
 
@@ -54,7 +51,7 @@ impl<'a> Writer<'a> {
         let offset = file.write_record(HEADER_LEN, |out| {
             out.put(prologue.stage.head.0.as_bytes())?;
             out.put(prologue.stage.line.as_bytes())?;
-            (prologue.earlier.iter()).try_for_each(|head| out.put(head.0.as_bytes()))
+            (prologue.earlier.0.iter()).try_for_each(|head| out.put(head.0.as_bytes()))
         })?;
         Ok(Self {
             file,
@@ -191,6 +188,6 @@ impl<'a> Reader<'a> {
 
     fn wrong_root(&self) -> Error {
         let epoch = self.prologue.stage.head.epoch();
-        FileProblem::WrongRoot { epoch }.at(&self.file.path)
+        FileProblem::WrongRoot { epoch }.at(&self.file.raw.path)
     }
 }

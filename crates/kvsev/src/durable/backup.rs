@@ -10,17 +10,6 @@ use crate::disk::{DiskFile, Files, Journal, Kind, SealedFile};
 use crate::error::{Error, FileProblem, Finding, OpenError};
 use crate::head::Head;
 
-/// What a backup is taken of.
-pub(crate) trait Source {
-    fn write_backup(&self, file: Box<dyn DiskFile>, name: &Path) -> Result<Head, Error>;
-}
-
-pub(crate) fn to_path(files: &Files, path: &Path, source: &impl Source) -> Result<Head, Error> {
-    let (name, file) = files.begin_backup(path)?;
-    let head = source.write_backup(file, path)?;
-    name.publish().map(|()| head)
-}
-
 /// The caller holds the annex from before the version was taken.
 pub(crate) fn write(
     files: &Files,
@@ -54,29 +43,28 @@ pub(super) fn write_checked(
         writer.end_part()?;
     }
 
-    let written = files.reread(file, Kind::Snapshot)?;
-    let checked =
-        Reader::begin(&written).and_then(|reader| {
-            let (mut sent, mut found) = (Sha256::new(), Sha256::new());
-            let end = reader.check_each(|value| {
-                let annexed = annex.map(|annex| annex.read(value)).transpose();
-                let annexed = annexed.map_err(annex::failure)?.flatten();
-                annexed.map_or(Ok(()), |bytes| {
-                    [value, &bytes].iter().for_each(|part| sent.update(part));
-                    writer.put_annexed(value, &bytes)
-                })
+    let written = files.reread(file)?;
+    let checked = Reader::begin(&written).and_then(|reader| {
+        let (mut sent, mut found) = (Sha256::new(), Sha256::new());
+        let end = reader.check_each(|value| {
+            let annexed = annex.map(|annex| annex.read(value)).transpose();
+            let annexed = annexed.map_err(annex::failure)?.flatten();
+            annexed.map_or(Ok(()), |bytes| {
+                [value, &bytes].iter().for_each(|part| sent.update(part));
+                writer.put_annexed(value, &bytes)
+            })
+        })?;
+        if has_annex {
+            writer.end_part()?;
+            file.sync()?;
+            reader.each_annexed(end, |value, bytes| {
+                [value, bytes].iter().for_each(|part| found.update(part));
+                Ok(())
             })?;
-            if has_annex {
-                writer.end_part()?;
-                file.sync()?;
-                reader.each_annexed(end, |value, bytes| {
-                    [value, bytes].iter().for_each(|part| found.update(part));
-                    Ok(())
-                })?;
-            }
-            Ok(reader.prologue.stage.head == prologue.stage.head
-                && sent.finalize() == found.finalize())
-        });
+        }
+        let is_that_head = reader.prologue.stage.head == prologue.stage.head;
+        Ok(is_that_head && sent.finalize() == found.finalize())
+    });
     match checked {
         Ok(true) => Ok(()),
         Err(Error::File(error)) if !matches!(error.problem(), FileProblem::WrongRoot { .. }) => {
@@ -123,10 +111,10 @@ pub(crate) fn restore(
 
     let _lock = lock.map_or_else(|| files.lock(true), |lock| Ok(Some(lock)))?;
     check_empty()?;
-    let partial = files.create(&files.path(Kind::Snapshot, FIRST), Kind::Snapshot)?;
+    let partial = files.create(Kind::Snapshot, FIRST)?;
     let mut writer = Writer::begin(&partial.file, &prologue)?;
     source.each_piece(|piece| writer.put_piece(piece))?;
-    Reader::begin(&files.reread(&partial.file, Kind::Snapshot)?)?.check()?;
+    Reader::begin(&files.reread(&partial.file)?)?.check()?;
     files.sync()?;
     Journal::create(files, FIRST)?;
     (annex.map(NewAnnex::finish).transpose()).map_err(annex::failure)?;

@@ -35,11 +35,8 @@ pub(super) struct Inquest {
 
 impl Loaded {
     /// `None` for a store in memory.
-    pub(crate) fn read(
-        settings: &Settings,
-        owner: Option<&OwnerKey>,
-    ) -> Result<Option<Self>, Error> {
-        let Some(files) = settings.files(owner)? else {
+    pub(crate) fn read(settings: &Settings, key: Option<&OwnerKey>) -> Result<Option<Self>, Error> {
+        let Some(files) = settings.files(key)? else {
             return Ok(None);
         };
         let lock = files.lock(false)?;
@@ -50,11 +47,8 @@ impl Loaded {
             }
             return Err(OpenError::OtherStore(Authority::NamedHead).into());
         }
-        let mut replay = match lock {
-            Some(_) => Replay::begin(&files, true)?,
-            None => Replay::of_nothing(),
-        };
-        replay.read_all(&files)?;
+        let replay = lock.as_ref().map(|_| Replay::of_all(&files, true));
+        let replay = replay.transpose()?.unwrap_or_default();
         Ok(Some(Self {
             settings: settings.clone(),
             files,
@@ -85,14 +79,9 @@ impl Loaded {
         let place = replay.history().place(Authority::AuthVm, &head.0);
         let is_sealed = place.map_err(|objection| self.refusal(objection))? == Place::Sealed;
         // Two attempts to start a line have the same head, and different keys.
-        let unmarked = (0..)
-            .map(Some)
-            .zip(replay.unmarked.iter().map(|u| &u.stage));
-        let sealed = replay
-            .sealed
-            .iter()
-            .filter(|_| is_sealed)
-            .map(|s| (None, s));
+        let unmarked = replay.unmarked.iter().enumerate();
+        let unmarked = unmarked.map(|(at, it)| (Some(at), &it.stage));
+        let sealed = (replay.sealed.iter().filter(|_| is_sealed)).map(|stage| (None, stage));
         for (unmarked, stage) in sealed.chain(unmarked).filter(|(_, s)| s.head == head) {
             let proved = founder.recall(&stage.line, head).and_then(|charter| {
                 guests.prove(guest, head, &charter)?;

@@ -1,17 +1,16 @@
 //! A look into a directory that takes nothing over.
 
-use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
 use kvsev_merkle::{Export, Map};
 
-use super::backup::{self, Source};
+use super::backup;
 use super::hearing::{Inquest, Loaded};
 use crate::anchor::{Daemon, Founder};
 use crate::annex::{self, Annex};
-use crate::disk::Replay;
 use crate::disk::snapshot::{PIECE, Prologue};
+use crate::disk::{DiskFile, Replay};
 use crate::error::{Damage, Error, Finding, Opened};
 use crate::head::Head;
 use crate::scrub::Scrub;
@@ -20,6 +19,8 @@ use crate::witness::Watch;
 /// A stopped store, or a copy of a running one, from [`Builder::inspect`](crate::Builder::inspect).
 ///
 /// Its files have been read whole, and hashed to their head.
+#[derive(derive_more::Debug)]
+#[debug("Inspection({:?})", self.head())]
 pub struct Inspection {
     loaded: Loaded,
     opened: Opened,
@@ -28,7 +29,8 @@ pub struct Inspection {
 }
 
 /// The pairs in a store's files, which no Auth VM confirms. They are good for refusing a start.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("Contents {{ .. }}")]
 pub struct Contents<'a> {
     replay: &'a Replay,
     store_id: [u8; 32],
@@ -45,11 +47,11 @@ impl Loaded {
     pub(crate) fn inspect(
         mut self,
         witness: Option<&Watch>,
-        daemon: Option<(&Founder, &mut Daemon)>,
+        visit: Option<(Founder, Option<Daemon>)>,
     ) -> Result<Inspection, Error> {
-        let inquest = match daemon {
-            Some((founder, daemon)) => self.question(founder, daemon)?,
-            None => Inquest::default(),
+        let inquest = match visit {
+            Some((founder, Some(mut daemon))) => self.question(&founder, &mut daemon)?,
+            _ => Inquest::default(),
         };
         let reading = witness.map(|witness| witness.turn().read()).transpose()?;
         let verdict = self.judge(reading.and_then(|it| it.head), &inquest)?;
@@ -94,7 +96,8 @@ impl Inspection {
 
     /// Does what [`Store::backup`](crate::Store::backup) does.
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<Head, Error> {
-        backup::to_path(&self.loaded.files, path.as_ref(), self)
+        let path = path.as_ref();
+        (self.loaded.files).back_up_to(path, |file| self.write_backup(file, path))
     }
 
     #[doc(hidden)]
@@ -113,14 +116,8 @@ impl Inspection {
     pub fn attach(&mut self, annex: Box<dyn Annex>) {
         self.annex = Some(annex);
     }
-}
 
-impl Source for Inspection {
-    fn write_backup(
-        &self,
-        file: Box<dyn crate::disk::DiskFile>,
-        name: &Path,
-    ) -> Result<Head, Error> {
+    fn write_backup(&self, file: Box<dyn DiskFile>, name: &Path) -> Result<Head, Error> {
         let (files, annex) = (&self.loaded.files, self.annex.as_deref());
         let pieces = self.contents().pieces();
         backup::write(files, (file, name), self.prologue.clone(), pieces, annex)
@@ -151,11 +148,7 @@ impl<'a> Contents<'a> {
     /// The value of `key`.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let root = (self.replay.sealed.as_ref()).map_or_else(Map::empty_root, |it| it.head.root());
-        let found = self
-            .replay
-            .map
-            .get(key)
-            .and_then(|found| found.confirm(&root));
+        let found = self.replay.map.get(key).and_then(|it| it.confirm(&root));
         Ok(found.map_err(Damage::from)?)
     }
 
@@ -167,11 +160,8 @@ impl<'a> Contents<'a> {
             let pairs = piece.and_then(|piece| {
                 let pairs = kvsev_merkle::pairs_in(&piece, is_first);
                 let pairs = pairs.map_err(Damage::from)?;
-                Ok(Vec::from_iter(
-                    pairs
-                        .iter()
-                        .map(|&(key, value)| Ok((key.into(), value.into()))),
-                ))
+                let own = |&(key, value): &(&[u8], &[u8])| Ok((key.into(), value.into()));
+                Ok(Vec::from_iter(pairs.iter().map(own)))
             });
             pairs.unwrap_or_else(|error| vec![Err(error)])
         })
@@ -190,17 +180,5 @@ impl<'a> Contents<'a> {
             });
             (more.map_err(|damage| Damage::from(damage).into())).transpose()
         })
-    }
-}
-
-impl fmt::Debug for Inspection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Inspection").field(&self.head()).finish()
-    }
-}
-
-impl fmt::Debug for Contents<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Contents").finish_non_exhaustive()
     }
 }

@@ -40,40 +40,28 @@ impl Offer {
         replay: &Replay,
         living: Option<&LineTerms>,
     ) -> Result<(), OpenError> {
-        let sealed = replay.sealed.iter().map(|stage| (&stage.line, true));
-        let unmarked = replay.unmarked.iter().map(|u| (&u.stage.line, false));
         // A creation that was cut short has no data to lose.
-        let unmarked = unmarked.filter(|_| replay.sealed.is_some());
-        let check = |(line, is_sealed)| self.check_line(line, is_sealed, living.is_some());
-        sealed.chain(unmarked).try_for_each(check)?;
+        for (at, stage) in (replay.stages().enumerate()).filter(|_| replay.sealed.is_some()) {
+            self.check_line(&stage.line, at == 0, living.is_some())?;
+        }
         // Any trusted counter outwaits a daemon's other client. A witness's may be on another machine.
-        let of_daemon = living
-            .map_or(Leases::Off, LineTerms::leases)
-            .min(Leases::Local);
+        let of_daemon = living.map_or(Leases::Off, |line| line.leases().min(Leases::Local));
         let can_wait = self.clock_worth >= of_daemon.max(self.witnessed_leases());
         can_wait.then_some(()).ok_or(OpenError::NoTrustedClock)
     }
 
-    fn check_line(
-        &self,
-        line: &LineTerms,
-        is_sealed: bool,
-        has_auth_vm: bool,
-    ) -> Result<(), OpenError> {
+    fn check_line(&self, line: &LineTerms, is_sealed: bool, lives: bool) -> Result<(), OpenError> {
         let is_named = |name| line.ties().anchor().is_none_or(|own| name == Some(own));
-        if !line.is_witnessed() {
-            let is_own = has_auth_vm || is_named(self.daemon);
-            return is_own
-                .then_some(())
-                .ok_or(OpenError::OtherAnchor(Authority::AuthVm));
-        }
-        let witness = self.witness.ok_or(OpenError::NoWitness)?;
-        // A line is sealed only after its swap, so its own witness holds some head.
-        let may_be_empty = !is_sealed || line.ties().is_restored();
-        let is_own = is_named(witness.register) && (witness.head.is_some() || may_be_empty);
-        is_own
-            .then_some(())
-            .ok_or(OpenError::OtherAnchor(Authority::Witness))
+        let (is_own, anchor) = match self.witness {
+            _ if !line.is_witnessed() => (lives || is_named(self.daemon), Authority::AuthVm),
+            None => return Err(OpenError::NoWitness),
+            Some(Reading { head, register, .. }) => {
+                // A line is sealed only after its swap, so its own witness holds some head.
+                let is_in_use = head.is_some() || !is_sealed || line.ties().is_restored();
+                (is_named(register) && is_in_use, Authority::Witness)
+            }
+        };
+        is_own.then_some(()).ok_or(OpenError::OtherAnchor(anchor))
     }
 }
 
@@ -86,7 +74,7 @@ pub(super) fn longest_interval(replay: &Replay, own_interval: Duration) -> Durat
     let ties = sealed.line.ties();
     let last = ties.interval().unwrap_or(unknown);
     // A holder that has written had first waited out those before it.
-    match replay.earlier.back() {
+    match replay.earlier.0.back() {
         Some(before) if before.line() == sealed.head.line() => last,
         _ => last.max(ties.inherited()),
     }

@@ -20,7 +20,7 @@ use snp_host_client::RemoteHost;
 
 pub(crate) use self::hearing::Loaded;
 pub use self::inspection::{Contents, Inspection};
-pub(crate) use self::open::Intent;
+pub(crate) use self::open::{Intent, Restored};
 use self::pace::Pace;
 pub(crate) use self::settings::Settings;
 use crate::annex::Attachment;

@@ -3,6 +3,7 @@
 //! Going on from the files stops any other copy of the store. So an opening is rehearsed first, and
 //! no file, witness or daemon changes until all that could refuse it has been heard.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kvsev_core::commit::Swap;
@@ -18,12 +19,16 @@ use crate::anchor::{Daemon, Founder, Kept, Line};
 use crate::disk::{Journal, Record};
 use crate::entropy;
 use crate::error::{Error, OpenError, Opened};
+use crate::head::Earlier;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Intent {
     Open,
     Create,
 }
+
+/// What a store's files held, and what keeps them up.
+pub(crate) type Restored = ((Map, Earlier), Arc<Durable>);
 
 /// An opening that nothing has refused.
 pub(crate) struct Rehearsed {
@@ -43,26 +48,20 @@ impl Loaded {
             return Err(OpenError::NotEmpty(self.files.directory).into());
         }
         self.replay.check_writable(&self.files)?;
-        let (name, inquest) = match daemon {
-            Some(daemon) => (
-                Some(daemon.rehearse(founder)?),
-                self.question(founder, daemon)?,
-            ),
-            None => (None, Inquest::default()),
-        };
-        let witness = founder
-            .witness
-            .as_ref()
-            .map(|witness| witness.turn().read());
-        let offer = Offer {
-            witness: witness.transpose()?,
-            daemon: name,
-            clock_worth: founder.clock_worth,
-        };
+        let (mut name, mut inquest) = (None, Inquest::default());
+        if let Some(daemon) = daemon {
+            name = Some(daemon.rehearse(founder)?);
+            inquest = self.question(founder, daemon)?;
+        }
+        let witness = founder.witness.as_ref().map(|it| it.turn().read());
         let rehearsed = Rehearsed {
             loaded: self,
             intent,
-            offer,
+            offer: Offer {
+                witness: witness.transpose()?,
+                daemon: name,
+                clock_worth: founder.clock_worth,
+            },
         };
         rehearsed.decide(&inquest)?;
         Ok(rehearsed)
@@ -89,15 +88,11 @@ impl Rehearsed {
         mut self,
         founder: &Founder,
         mut kept: Kept,
-    ) -> Result<(Line, Map, Durable), Error> {
+    ) -> Result<(Line, Restored), Error> {
         let inquest = self.loaded.question(founder, &mut kept)?;
         let (opened, unmarked) = self.decide(&inquest)?;
-        let Loaded {
-            files,
-            lock,
-            replay,
-            ..
-        } = &mut self.loaded;
+        let (files, lock) = (&self.loaded.files, &mut self.loaded.lock);
+        let replay = &mut self.loaded.replay;
         if lock.is_none() {
             *lock = files.lock(true)?;
             if lock.is_none() || files.list()?.is_some() {
@@ -106,8 +101,7 @@ impl Rehearsed {
         }
 
         kept.end_all_but(inquest.holder.as_ref().map(|holder| holder.guest));
-        let stages = (replay.sealed.iter()).chain(replay.unmarked.iter().map(|it| &it.stage));
-        let earlier = stages.map(|stage| stage.line.leases());
+        let earlier = replay.stages().map(|stage| stage.line.leases());
         let earlier = earlier.fold(self.offer.witnessed_leases(), Leases::max);
         let living = (inquest.holder.as_ref()).map_or(Leases::Off, |it| it.charter.terms.leases());
         if living > founder.leases {
@@ -118,8 +112,8 @@ impl Rehearsed {
         }
         // With a witness the head always moves, which stops any other copy of the store. And only
         // a new line can record that the store has left its witness, or has other leases.
-        let needs_new_line =
-            founder.witness.is_some() || replay.is_witnessed() || living != founder.leases;
+        let was_witnessed = replay.stages().any(|stage| stage.line.is_witnessed());
+        let needs_new_line = founder.witness.is_some() || was_witnessed || living != founder.leases;
         let goes_on = opened == Opened::VouchedBy(Authority::AuthVm) && !needs_new_line;
         let mut pace = Pace::default();
         let (mut line, mut journal) = match inquest.holder.filter(|_| goes_on) {
@@ -148,9 +142,8 @@ impl Rehearsed {
             settings,
             files,
             lock,
-            mut replay,
+            replay,
         } = self.loaded;
-        (replay.earlier.drain(..)).for_each(|head| line.lineage.passed(head));
         pace.fixed = settings.snapshot_after;
         pace.finished(replay.snapshot_bytes);
         if !settings.skips_takeover_wait {
@@ -167,7 +160,7 @@ impl Rehearsed {
             snapshot_bell: Default::default(),
             annex: Default::default(),
         };
-        Ok((line, replay.map, durable))
+        Ok((line, ((replay.map, replay.earlier), Arc::new(durable))))
     }
 
     fn start_line(
@@ -175,12 +168,7 @@ impl Rehearsed {
         founder: &Founder,
         unmarked: Option<usize>,
     ) -> Result<(Line, Journal), Error> {
-        let Loaded {
-            settings,
-            files,
-            replay,
-            ..
-        } = &mut self.loaded;
+        let (files, replay) = (&self.loaded.files, &mut self.loaded.replay);
         let mut journal = replay.journal_after_all(files)?;
         unmarked.inspect(|&index| replay.settle(index));
         let last = replay.sealed.as_ref().map(|stage| stage.head);
@@ -196,23 +184,18 @@ impl Rehearsed {
         let ties = replay.ties().with_anchor(self.offer.name());
         let mut turn = founder.witness.as_ref().map(|witness| witness.turn());
         // If this opening dies before it has waited, the next must still know of the earlier leases.
-        let leases = founder
-            .leases
-            .max(self.offer.witnessed_leases().min(founder.clock_worth));
-        let mut swap = Swap::new(
-            witnessed.map(|it| it.0),
-            head.0,
-            leases.stamp(entropy::fresh()?),
-        );
+        let earlier = self.offer.witnessed_leases().min(founder.clock_worth);
+        let mark = founder.leases.max(earlier).stamp(entropy::fresh()?);
+        let mut swap = Swap::new(witnessed.map(|it| it.0), head.0, mark);
         let line = founder.start(head, ties.with_intervals(interval, stale), |terms| {
             journal.append(files, &head, &Record::NewLine(Box::new(terms.clone())))?;
             turn.iter_mut().try_for_each(|turn| turn.commit(&mut swap))
         })?;
         journal.mark();
-        replay.earlier.extend(last);
+        last.inspect(|&last| replay.earlier.passed(last));
         if let Some(turn) = &mut turn {
             turn.arrived(head);
-            if !stale.is_zero() && !settings.skips_takeover_wait {
+            if !stale.is_zero() && !self.loaded.settings.skips_takeover_wait {
                 turn.outwait(stale, head)?;
             }
         }

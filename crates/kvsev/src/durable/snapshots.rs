@@ -45,11 +45,10 @@ impl Durable {
         let (files, mut size) = (&self.files, live.whole);
         if files.check_room(size).is_err() {
             // Receipts then reach less far back, which is better than a disk that stays full.
-            let earlier = &mut prologue.earlier;
-            earlier.drain(..earlier.len().saturating_sub(FEWEST_HEADS));
+            prologue.earlier.0 = prologue.earlier.last(FEWEST_HEADS).collect();
             size = live.least;
         }
-        let partial = files.create(&files.path(Kind::Snapshot, number), Kind::Snapshot)?;
+        let partial = files.create(Kind::Snapshot, number)?;
         let _loan = partial.borrow_room(size);
         backup::write_checked(files, &partial.file, &prologue, pieces, None)?;
         let size = partial.file.size()?;

@@ -2,8 +2,6 @@
 
 mod file;
 mod open;
-#[cfg(feature = "serde")]
-mod typed;
 mod witness;
 
 use std::sync::{Arc, OnceLock};
@@ -18,8 +16,6 @@ use snp_mailbox::{HostError, Platform};
 pub(crate) use self::file::{At, VERSION};
 pub use self::file::{FileError, FileProblem};
 pub use self::open::{OpenError, Opened};
-#[cfg(feature = "serde")]
-pub use self::typed::Undecodable;
 pub use self::witness::{Superseded, WitnessError};
 use crate::head::Head;
 
@@ -59,7 +55,7 @@ pub enum Error {
     /// A pair of a [typed map](crate::typed) is intact, but of other types than the map's.
     #[cfg(feature = "serde")]
     #[error(transparent)]
-    Undecodable(#[from] Undecodable),
+    Undecodable(#[from] kvsev_schema::Undecodable),
     /// No Auth VM could be started and trusted.
     #[error(transparent)]
     Start(#[from] StartError),
@@ -275,9 +271,8 @@ pub enum BadInput {
 }
 
 pub(crate) fn check_key(key: &[u8]) -> Result<(), BadInput> {
-    (key.len() <= MAX_KEY_LEN)
-        .then_some(())
-        .ok_or(BadInput::KeyTooLong(key.len()))
+    let fits = key.len() <= MAX_KEY_LEN;
+    fits.then_some(()).ok_or(BadInput::KeyTooLong(key.len()))
 }
 
 /// Why a line of Auth VMs could not start.

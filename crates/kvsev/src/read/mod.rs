@@ -20,7 +20,7 @@ use sha2::{Digest, Sha256};
 use snp_mailbox::Guest;
 
 pub(crate) use self::line::Wire;
-pub(crate) use self::signer::{Order, Unchecked};
+use crate::anchor::Founder;
 use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::entropy;
@@ -41,7 +41,7 @@ pub(crate) struct Reader {
     version: ShardedLock<Version>,
     wire: Mutex<Wire>,
     gathering: Mutex<Group>,
-    orders: Mutex<Vec<signer::Request>>,
+    orders: Mutex<Vec<signer::Order>>,
     is_renewing: AtomicBool,
     /// Wakes the thread that [serves](Self::serve) those who do not ask for themselves.
     bell: Bell,
@@ -76,12 +76,7 @@ fn bind(nonce: &Challenge, keys: &[Vec<u8>]) -> Challenge {
 }
 
 impl Reader {
-    pub(crate) fn new(
-        version: Version,
-        guest: Box<dyn Guest>,
-        clock: Clock,
-        witness: Option<Arc<Watch>>,
-    ) -> Self {
+    pub(crate) fn new(version: Version, guest: Box<dyn Guest>, founder: &Founder) -> Self {
         Self {
             version: ShardedLock::new(version),
             wire: Mutex::new(Ok(guest)),
@@ -90,8 +85,8 @@ impl Reader {
             is_renewing: false.into(),
             bell: Bell::default(),
             questions: 0.into(),
-            clock,
-            witness,
+            clock: founder.clock.clone(),
+            witness: founder.witness.clone(),
         }
     }
 
@@ -209,7 +204,7 @@ impl Reader {
         if !self.bell.ring() {
             self.line().serve_group();
         }
-        echo_at(echoes.wait_blocking(), seat)
+        echo_at(pollster::block_on(echoes.wait()), seat)
     }
 
     /// Asks for futures and sleeping threads, renews leases and has heads signed, until it is stopped.

@@ -8,7 +8,7 @@ use super::writes::{Mismatch, swap_result};
 use crate::batch::Batch;
 use crate::error::{Error, check_key};
 use crate::pending::Pending;
-use crate::write::{Admission, Queue, Ticket, Transaction, Work};
+use crate::write::{Caller, Ticket, Transaction, Work};
 
 type Values = Vec<Option<Vec<u8>>>;
 
@@ -47,11 +47,11 @@ impl Store {
     }
 
     /// Waits until every acknowledged write to `keys`, or with `None` to any key, is sealed.
-    pub(super) async fn until_earlier_writes(&self, keys: Option<&[Vec<u8>]>) -> Result<(), Error> {
+    pub(crate) async fn until_earlier_writes(&self, keys: Option<&[Vec<u8>]>) -> Result<(), Error> {
         if self.acknowledges_early() {
             let keys = keys.map(|keys| Vec::from_iter(keys.iter().map(Vec::as_slice)));
-            Queue::until(self.queue().early_writes(keys.as_deref())?).await;
-            self.queue().check_no_early_failure()?;
+            let round = self.queue().early_writes(keys.as_deref())?;
+            self.queue().until(round).await?;
         }
         Ok(())
     }
@@ -72,9 +72,7 @@ impl Store {
 
     /// [`commit`](Self::commit) as a future.
     pub fn commit_async(&self, batch: Batch) -> Pending<Result<(), Error>> {
-        let settled = self
-            .submit(batch, false)
-            .map(|ticket| ticket.map(Ticket::settled));
+        let settled = (self.submit(batch, Caller::Polls)).map(|it| it.map(Ticket::settled));
         Pending::new(async {
             match settled? {
                 Some(settled) => settled.await.map(drop),
@@ -90,11 +88,8 @@ impl Store {
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Pending<Result<Result<(), Mismatch>, Error>> {
-        let swap = Work::Batch(Batch::swap(key.as_ref(), expected, new));
-        let settled = self
-            .queue()
-            .submit(swap, Admission::ASYNC)
-            .map(Ticket::settled);
+        let swap = Work::Batch(Batch::swap(key.as_ref(), expected, new), false);
+        let settled = (self.queue().submit(swap, Caller::Polls)).map(Ticket::settled);
         Pending::new(async { settled?.await.map(swap_result) })
     }
 
@@ -133,9 +128,6 @@ impl Store {
     /// [`flush`](Self::flush) as a future.
     pub fn flush_async(&self) -> Pending<Result<(), Error>> {
         let (queue, last_job) = (self.queue().clone(), self.queue().last_job());
-        Pending::new(async move {
-            Queue::until(last_job).await;
-            queue.check_no_early_failure()
-        })
+        Pending::new(async move { queue.until(last_job).await })
     }
 }

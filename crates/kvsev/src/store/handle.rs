@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use kvsev_merkle::Map;
 use parking_lot::Mutex;
 
-use super::Acknowledge;
+use super::{Acknowledge, Store};
 use crate::alarm::{Alarm, Callback};
 use crate::anchor::{Founder, Line};
 use crate::annex::Attachment;
 use crate::bell::Bell;
-use crate::durable::Durable;
+use crate::durable::Restored;
 use crate::error::{Cause, Error, StartError};
 use crate::protection::Protection;
 use crate::read::Reader;
@@ -64,32 +63,30 @@ fn join<T>(thread: JoinHandle<T>) -> Option<T> {
     (!is_this_thread).then(|| thread.join().ok())?
 }
 
-impl Handle {
-    pub(super) fn start(
+impl Store {
+    pub(crate) fn start(
         founder: Founder,
         line: Line,
-        restored: Option<(Map, Durable)>,
+        restored: Option<Restored>,
         conduct: Conduct,
     ) -> Result<Self, Error> {
-        let (map, durable) = restored.map(|(map, it)| (map, Arc::new(it))).unzip();
+        let (contents, durable) = restored.unzip();
+        let (map, earlier) = contents.unwrap_or_default();
         let believed = founder.show(line.epoch, &line.terms, line.earlier_leases);
+        let protection = Protection::new(line.attested.platform, &founder);
         let version = Version {
             believed: believed.inspect_err(|_| durable.iter().for_each(|it| it.close()))?,
-            pairs: map.unwrap_or_default().into(),
-            lineage: line.lineage,
+            pairs: map.into(),
+            earlier,
+            attested: line.attested,
             terms: line.terms,
             frozen: Mutex::default(),
         };
-        let (head, clock, witness) = (version.believed_head(), &founder.clock, &founder.witness);
-        let reader = Arc::new(Reader::new(
-            version,
-            line.guest,
-            clock.clone(),
-            witness.clone(),
-        ));
+        let head = version.believed_head();
+        let reader = Arc::new(Reader::new(version, line.guest, &founder));
         let alarm = Arc::new(Alarm::new(conduct.alarm.clone()));
         let queue = Arc::new(Queue::new(alarm.clone()));
-        let mut handle = Self {
+        let mut handle = Handle {
             annex: (durable.as_ref()).map_or_else(Arc::default, |it| it.annex.clone()),
             upkeep: durable.clone().map(|durable| Upkeep {
                 durable,
@@ -103,7 +100,7 @@ impl Handle {
             commits: Arc::default(),
             pool_depth: Box::new(founder.attached.pool_gauge()),
             conduct,
-            protection: Protection::new(line.platform, &founder),
+            protection,
             witness_bell: Arc::default(),
             threads: Mutex::default(),
         };
@@ -133,9 +130,11 @@ impl Handle {
                 }
             })?);
         }
-        Ok(handle)
+        Ok(Self(Arc::new(handle)))
     }
+}
 
+impl Handle {
     /// Lets the threads finish their work. The committer that is returned keeps the Auth VM alive.
     pub(super) fn stop(&self) -> Option<Committer> {
         let threads = std::mem::take(&mut *self.threads.lock());

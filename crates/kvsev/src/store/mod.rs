@@ -8,26 +8,22 @@ mod receipts;
 mod upkeep;
 mod writes;
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kvsev_core::write::Verdict;
-use kvsev_merkle::Map;
 
 pub(crate) use self::handle::Conduct;
 use self::handle::Handle;
 pub use self::range::{KeyRange, Range};
 pub use self::upkeep::Repair;
 pub use self::writes::{Acknowledge, Mismatch};
-use crate::anchor::{Founder, Line};
-use crate::durable::Durable;
 use crate::error::{Error, IndeterminateWrite, Outcome};
 use crate::head::Head;
 use crate::protection::Protection;
 use crate::read::Reader;
 use crate::stats::Stats;
-use crate::write::{Admission, Queue, Work};
+use crate::write::{Caller, Queue, Work};
 
 /// An ordered map of bytes to bytes, in which a read returns the latest acknowledged write or an
 /// error.
@@ -38,19 +34,11 @@ use crate::write::{Admission, Queue, Work};
 ///
 /// A store does not survive `fork`. In a child that is forked while one exists, calls to any store
 /// may hang, or read the pairs as they were at the fork. Fork first, or `exec`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Store {{ platform: {:?}, .. }}", self.protection().platform())]
 pub struct Store(Arc<Handle>);
 
 impl Store {
-    pub(crate) fn start(
-        founder: Founder,
-        line: Line,
-        restored: Option<(Map, Durable)>,
-        conduct: Conduct,
-    ) -> Result<Self, Error> {
-        Handle::start(founder, line, restored, conduct).map(|handle| Self(Arc::new(handle)))
-    }
-
     pub(crate) fn reader(&self) -> &Reader {
         &self.0.reader
     }
@@ -129,14 +117,6 @@ impl Store {
 
     /// Queues a job and waits for its round.
     fn run(&self, work: Work) -> Result<Verdict, Error> {
-        self.queue().submit(work, Admission::BLOCKING)?.wait()
-    }
-}
-
-impl fmt::Debug for Store {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store")
-            .field("platform", &self.protection().platform())
-            .finish_non_exhaustive()
+        self.queue().submit(work, Caller::Blocks)?.wait()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::iter::FusedIterator;
 use std::ops::{self, Bound, RangeBounds};
-use std::{fmt, vec};
+use std::vec;
 
 use kvsev_merkle::PageLimit;
 
@@ -91,7 +91,9 @@ impl Bounds {
 /// store. Each page is complete and current when it is read, and the next resumes after its last
 /// key. So a pair that nobody touches appears exactly once. A write made during the scan appears if
 /// its key lies beyond the pages read so far, and a batch may appear in part.
+#[derive(derive_more::Debug)]
 #[must_use = "a range reads nothing until it is iterated"]
+#[debug("Range {{ .. }}")]
 pub struct Range {
     store: Store,
     /// What is left to read.
@@ -143,9 +145,3 @@ impl Iterator for Range {
 }
 
 impl FusedIterator for Range {}
-
-impl fmt::Debug for Range {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Range").finish_non_exhaustive()
-    }
-}

@@ -61,10 +61,7 @@ impl Store {
         self.read(None, |version, confirmed| {
             let head = version.head(&confirmed)?;
             // Its owner may name it at a later opening.
-            self.0
-                .upkeep
-                .iter()
-                .for_each(|it| it.durable.head_is_shown(&head));
+            (self.0.upkeep.iter()).for_each(|it| it.durable.head_is_shown(&head));
             Ok::<_, Error>(head)
         })
     }
@@ -123,7 +120,6 @@ impl Store {
         (keys.unwrap_or_default().iter()).try_for_each(|key| check_key(key))?;
         if self.acknowledges_early() {
             self.queue().wait_for(self.queue().early_writes(keys)?)?;
-            self.queue().check_no_early_failure()?;
         }
         self.0.alarm.watch(read())
     }

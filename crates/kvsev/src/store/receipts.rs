@@ -4,9 +4,11 @@ use kvsev_receipt::{Receipt, SignedHead};
 
 use super::Store;
 use crate::error::{BadInput, Error, Finding, check_key};
-use crate::lineage::Reach;
 use crate::pending::Pending;
-use crate::read::{Order, Unchecked};
+
+type Nonce = [u8; 32];
+type Since = Option<u64>;
+type PendingReceipt = Pending<Result<Receipt, Error>>;
 
 impl Store {
     /// Shows anyone, offline, what `key` holds now. `kvsev-receipt` and `kvsev verify-receipt` check it.
@@ -33,7 +35,7 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn receipt(&self, key: impl AsRef<[u8]>, nonce: [u8; 32]) -> Result<Receipt, Error> {
-        self.wait_for_receipt(key.as_ref(), nonce, Reach::Recent)
+        self.await_receipt(key.as_ref(), nonce, None)
     }
 
     /// A [`receipt`](Self::receipt) for someone who remembers the head of `epoch`.
@@ -45,7 +47,7 @@ impl Store {
         nonce: [u8; 32],
         epoch: u64,
     ) -> Result<Receipt, Error> {
-        self.wait_for_receipt(key.as_ref(), nonce, Reach::Since(epoch))
+        self.await_receipt(key.as_ref(), nonce, Some(epoch))
     }
 
     /// [`receipt`](Self::receipt) as a future.
@@ -54,7 +56,7 @@ impl Store {
         key: impl AsRef<[u8]>,
         nonce: [u8; 32],
     ) -> Pending<Result<Receipt, Error>> {
-        self.pending_receipt(key.as_ref(), nonce, Reach::Recent)
+        self.pending_receipt(key.as_ref(), nonce, None)
     }
 
     /// [`receipt_since`](Self::receipt_since) as a future.
@@ -64,7 +66,7 @@ impl Store {
         nonce: [u8; 32],
         epoch: u64,
     ) -> Pending<Result<Receipt, Error>> {
-        self.pending_receipt(key.as_ref(), nonce, Reach::Since(epoch))
+        self.pending_receipt(key.as_ref(), nonce, Some(epoch))
     }
 
     /// The part of [`receipt_since`](Self::receipt_since) that is not about any key.
@@ -78,10 +80,8 @@ impl Store {
         let store = self.clone();
         Pending::new(async move {
             store.until_earlier_writes(None).await?;
-            let placed = store
-                .reader()
-                .place(order(&nonce, None, Reach::Since(epoch)))?;
-            let signed = placed.answered().await.and_then(|(parts, _)| {
+            let signed = store.reader().signed(&nonce, None, Some(epoch)).await;
+            let signed = signed.and_then(|(parts, _)| {
                 let damage = |_| Finding::Receipt.into();
                 parts.into_signed_head(&nonce).map_err(damage)
             });
@@ -94,45 +94,25 @@ impl Store {
     /// Whoever checks its receipts must name that root, since no hardware vouches for them. On
     /// SEV-SNP there is none. It changes if the store [recovers](Self::recover) on a new one.
     pub fn software_sp_pin(&self) -> Option<[u8; 32]> {
-        self.reader().version().lineage.software_sp_pin
+        self.reader().version().attested.software_sp_pin
     }
 
-    fn wait_for_receipt(
-        &self,
-        key: &[u8],
-        nonce: [u8; 32],
-        reach: Reach,
-    ) -> Result<Receipt, Error> {
-        self.after_earlier_writes(Some(&[key]), || {
-            let placed = self.reader().place(order(&nonce, Some(key), reach))?;
-            self.checked(placed.wait()?, nonce, key)
-        })
+    fn await_receipt(&self, key: &[u8], nonce: Nonce, since: Since) -> Result<Receipt, Error> {
+        let issue = || pollster::block_on(self.issue(key, nonce, since));
+        self.after_earlier_writes(Some(&[key]), issue)
     }
 
-    fn pending_receipt(
-        &self,
-        key: &[u8],
-        nonce: [u8; 32],
-        reach: Reach,
-    ) -> Pending<Result<Receipt, Error>> {
-        let (store, key) = (self.clone(), check_key(key).map(|()| key.to_vec()));
+    fn pending_receipt(&self, key: &[u8], nonce: Nonce, since: Since) -> PendingReceipt {
+        let (store, key) = (self.clone(), check_key(key).map(|()| [key.to_vec()]));
         Pending::new(async move {
             let key = key?;
-            store
-                .until_earlier_writes(Some(std::slice::from_ref(&key)))
-                .await?;
-            let placed = store.reader().place(order(&nonce, Some(&key), reach))?;
-            let answer = placed.answered().await;
-            (store.0.alarm).watch(answer.and_then(|answer| store.checked(answer, nonce, &key)))
+            store.until_earlier_writes(Some(&key)).await?;
+            (store.0.alarm).watch(store.issue(&key[0], nonce, since).await)
         })
     }
 
-    fn checked(
-        &self,
-        (parts, proof): Unchecked,
-        nonce: [u8; 32],
-        key: &[u8],
-    ) -> Result<Receipt, Error> {
+    async fn issue(&self, key: &[u8], nonce: Nonce, since: Since) -> Result<Receipt, Error> {
+        let (parts, proof) = self.reader().signed(&nonce, Some(key), since).await?;
         let issued = proof.and_then(|proof| parts.into_receipt(nonce, key.to_vec(), proof).ok());
         let (receipt, is_absent) = issued.ok_or_else(|| Finding::Receipt.at(Some(key)))?;
         match is_absent && !self.0.conduct.gives_receipts_of_absence {
@@ -140,8 +120,4 @@ impl Store {
             false => Ok(receipt),
         }
     }
-}
-
-fn order<'a>(nonce: &'a [u8; 32], key: Option<&'a [u8]>, reach: Reach) -> Order<'a> {
-    Order { nonce, key, reach }
 }

@@ -6,9 +6,8 @@ use std::sync::Weak;
 
 use super::Store;
 use crate::annex::{self, Annex};
-use crate::durable::backup::{self, Source};
 use crate::error::{BadInput, Error, FileError, Finding, Opened};
-use crate::head::{Head, leads_to};
+use crate::head::Head;
 use crate::scrub::Scrub;
 use crate::upkeep::Upkeep;
 use crate::version::Version;
@@ -78,20 +77,14 @@ impl Store {
             next = step.next;
             scrub.sound_pairs += step.sound_pairs;
             scrub.other_damage += step.other_damage;
-            step.damaged_keys
-                .into_iter()
-                .for_each(|key| scrub.list(key));
+            (step.damaged_keys.into_iter()).for_each(|key| scrub.list(key));
         }
         scrub.damaged_keys.sort_unstable();
 
         let (head, earlier, is_line_intact) = self.reader().read(|it, under| {
-            Ok::<_, Error>((
-                it.head(&under)?,
-                it.lineage.earlier.clone(),
-                it.terms.is_intact(),
-            ))
+            Ok::<_, Error>((it.head(&under)?, it.earlier.clone(), it.terms.is_intact()))
         })?;
-        scrub.other_damage += u64::from(!is_line_intact || !leads_to(&earlier, &head));
+        scrub.other_damage += u64::from(!is_line_intact || !earlier.lead_to(&head));
         Ok(scrub)
     }
 
@@ -166,17 +159,17 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<Head, Error> {
-        let upkeep = self.upkeep()?;
+        let (upkeep, path) = (self.upkeep()?, path.as_ref());
         self.after_earlier_writes(None, || {
             self.queue().check_may_wait()?;
-            backup::to_path(&upkeep.durable.files, path.as_ref(), upkeep)
+            (upkeep.durable.files).back_up_to(path, |file| upkeep.backup(file, path))
         })
     }
 
     /// Writes the backup into an empty file that is open for reading too, and that errors call `name`.
     #[doc(hidden)]
     pub fn backup_into(&self, file: File, name: &Path) -> Result<Head, Error> {
-        self.after_earlier_writes(None, || self.upkeep()?.write_backup(Box::new(file), name))
+        self.after_earlier_writes(None, || self.upkeep()?.backup(Box::new(file), name))
     }
 
     /// The annex that a durable store's files record.
@@ -195,7 +188,7 @@ impl Store {
     #[doc(hidden)]
     pub fn remembered_heads(&self) -> Vec<Head> {
         let version = self.reader().version();
-        let earlier = version.lineage.earlier.iter().copied();
+        let earlier = version.earlier.0.iter().copied();
         earlier.chain([version.believed_head()]).collect()
     }
 

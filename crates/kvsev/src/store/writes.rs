@@ -5,7 +5,7 @@ use kvsev_core::write::Verdict;
 use super::Store;
 use crate::batch::Batch;
 use crate::error::Error;
-use crate::write::{Admission, Ticket, Transaction, Work};
+use crate::write::{Caller, Ticket, Transaction, Work};
 
 /// A bulk load is sealed in batches of about this size, so that readers never wait long.
 const LOAD_BATCH_PAIRS: usize = 8 << 10;
@@ -27,18 +27,13 @@ pub enum Acknowledge {
 }
 
 /// A compare-and-swap found another value than it expected, and changed nothing.
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error, derive_more::Debug)]
 #[error("the key does not have the expected value")]
 #[non_exhaustive]
+#[debug("Mismatch {{ .. }}")]
 pub struct Mismatch {
     /// The value that the key had.
     pub current: Option<Vec<u8>>,
-}
-
-impl std::fmt::Debug for Mismatch {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Mismatch").finish_non_exhaustive()
-    }
 }
 
 pub(super) fn swap_result(verdict: Verdict) -> Result<(), Mismatch> {
@@ -77,7 +72,7 @@ impl Store {
 
     /// Applies all of `batch` or none of it, with one renewal.
     pub fn commit(&self, batch: Batch) -> Result<(), Error> {
-        self.finish(self.submit(batch, true)?)
+        self.finish(self.submit(batch, Caller::Blocks)?)
     }
 
     /// Removes every pair, and returns once that is sealed.
@@ -87,7 +82,7 @@ impl Store {
     pub fn clear(&self) -> Result<(), Error> {
         let mut batch = Batch::new();
         batch.clear();
-        self.run(Work::Batch(batch)).map(drop)
+        self.run(Work::Batch(batch, false)).map(drop)
     }
 
     /// Inserts any number of pairs, in batches, and returns how many there were once all are sealed.
@@ -114,10 +109,8 @@ impl Store {
                 return Ok(count);
             }
             count += batch.len() as u64;
-            sealing = Some(
-                self.queue()
-                    .submit(Work::Batch(batch), Admission::BLOCKING)?,
-            );
+            let work = Work::Batch(batch, false);
+            sealing = Some(self.queue().submit(work, Caller::Blocks)?);
         }
     }
 
@@ -137,7 +130,7 @@ impl Store {
         new: Option<&[u8]>,
     ) -> Result<Result<(), Mismatch>, Error> {
         let swap = Batch::swap(key.as_ref(), expected, new);
-        self.run(Work::Batch(swap)).map(swap_result)
+        self.run(Work::Batch(swap, false)).map(swap_result)
     }
 
     /// Runs `body` as one serializable transaction, and returns its result once it is sealed.
@@ -177,9 +170,7 @@ impl Store {
     /// Under [`Acknowledge::Queued`], success means that no acknowledged write has failed. Other
     /// writes report to their own callers.
     pub fn flush(&self) -> Result<(), Error> {
-        let queue = self.queue();
-        queue.wait_for(queue.last_job())?;
-        queue.check_no_early_failure()
+        self.queue().wait_for(self.queue().last_job())
     }
 
     /// Lets the store go on after [`Error::QueuedWriteFailed`], without the writes that failed.
@@ -187,9 +178,10 @@ impl Store {
     /// Any thread's writes since the last successful [`flush`](Self::flush) may be missing from
     /// then on, although they were acknowledged.
     pub fn danger_forget_failed_writes(&self) -> Result<(), Error> {
-        let queue = self.queue();
-        queue.wait_for(queue.last_job())?;
-        queue.forget_early_failures();
+        match self.flush() {
+            Err(Error::QueuedWriteFailed(_)) => self.queue().forget_early_failures(),
+            flushed => flushed?,
+        }
         Ok(())
     }
 
@@ -198,10 +190,9 @@ impl Store {
     }
 
     /// Queues a batch. There is no ticket if it is acknowledged already.
-    pub(super) fn submit(&self, batch: Batch, blocking: bool) -> Result<Option<Ticket>, Error> {
+    pub(super) fn submit(&self, batch: Batch, caller: Caller) -> Result<Option<Ticket>, Error> {
         let early = self.acknowledges_early();
-        let admission = Admission { blocking, early };
-        let ticket = self.queue().submit(Work::Batch(batch), admission)?;
+        let ticket = self.queue().submit(Work::Batch(batch, early), caller)?;
         Ok((!early).then_some(ticket))
     }
 

@@ -1,44 +1,33 @@
 //! Looks for keys of another type in the sealed version, outside any transaction.
 
+use kvsev_schema::Sample;
+
 use crate::error::Error;
-use crate::schema::Sample;
 use crate::store::Store;
 use crate::version::Version;
-use crate::write::Queue;
 
-impl Sample {
-    fn search_sealed(&self, version: &Version) -> Result<bool, Error> {
-        self.search(|ends| version.first_key_hint(ends), |_| Ok(true))
-    }
+fn search(sample: &Sample, version: &Version) -> Result<bool, Error> {
+    sample.search(|ends| version.first_key_hint(ends), |_| Ok(true))
+}
 
-    pub(super) fn check(&self, store: &Store) -> Result<(), Error> {
-        let (reader, queue) = (store.reader(), store.queue());
-        let mut found = self.search_sealed(&reader.version());
-        // Writes that are acknowledged but not sealed may give the map its first keys, or mend it.
-        if !matches!(found, Ok(true))
-            && let round @ Some(_) = queue.early_writes(None)?
-            && queue.wait_for(round).is_ok()
-        {
-            found = self.search_sealed(&reader.version());
-        }
-        found.map(drop)
+pub(super) fn check(sample: &Sample, store: &Store) -> Result<(), Error> {
+    let mut found = search(sample, &store.reader().version());
+    // Writes that are acknowledged but not sealed may give the map its first keys, or mend it.
+    if !matches!(found, Ok(true))
+        && let round @ Some(_) = store.queue().early_writes(None)?
+        && store.queue().wait_for(round).is_ok()
+    {
+        found = search(sample, &store.reader().version());
     }
+    found.map(drop)
+}
 
-    /// [`check`](Self::check) for an executor's thread. `None` if a commit has the version.
-    pub(super) async fn try_check(&self, store: &Store) -> Option<Result<(), Error>> {
-        let search = || Some(self.search_sealed(&*store.reader().try_version()?));
-        let mut found = search()?;
-        if !matches!(found, Ok(true))
-            && let Ok(round @ Some(_)) = store.queue().early_writes(None)
-        {
-            Queue::until(round).await;
-            found = search()?;
-        }
-        Some(found.map(drop))
+/// [`check`] for an executor's thread. `None` if a commit has the version.
+pub(super) async fn try_check(sample: &Sample, store: &Store) -> Option<Result<(), Error>> {
+    let search = || Some(search(sample, &*store.reader().try_version()?));
+    let mut found = search()?;
+    if !matches!(found, Ok(true)) && store.until_earlier_writes(None).await.is_ok() {
+        found = search()?;
     }
-
-    /// The commit checks again, but by then a queued write has been acknowledged, and stops the store.
-    pub(super) fn check_write(&self, store: &Store) -> Result<(), Error> {
-        (self.check(store)).or_else(|error| store.get(&self.key)?.map(drop).ok_or(error))
-    }
+    Some(found.map(drop))
 }

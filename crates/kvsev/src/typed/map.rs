@@ -1,24 +1,19 @@
 //! One namespace of a store, with the types of its pairs.
 
-use std::fmt;
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
+use kvsev_schema::{AsKey, Key, Prefix, Sample, Undecodable, namespace};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::value;
+use super::check::{check, try_check};
 use crate::batch::Batch;
-use crate::error::{Error, Undecodable};
+use crate::error::{BadInput, Error};
 use crate::pending::Pending;
-use crate::schema::Sample;
-use crate::schema::key::{self, AsKey, Key, Prefix};
 use crate::store::{self, Store};
 use crate::write::Transaction;
-
-/// A byte that no UTF-8 text has, and the version of the encodings of keys and values.
-const TYPED_V1: [u8; 2] = [0xff, 1];
 
 /// The name and the types of one map. It holds no data, so it can be a constant.
 ///
@@ -27,6 +22,8 @@ const TYPED_V1: [u8; 2] = [0xff, 1];
 ///
 /// A miss, a write and a range also read a few other pairs, such as the map's first, to find
 /// [another type of key](super#another-type-of-key).
+#[derive(derive_more::Debug)]
+#[debug("Map({name:?})")]
 pub struct Map<K, V> {
     name: &'static str,
     types: PhantomData<fn() -> (K, V)>,
@@ -69,7 +66,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
         let key = self.stored_key(key);
         match store.get(&key)? {
             Some(value) => Ok(Some(self.decode_value(&key, &value)?)),
-            None => self.sample(key).check(store).map(|()| None),
+            None => check(&self.sample(key), store).map(|()| None),
         }
     }
 
@@ -87,7 +84,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
                 if let Some(value) = store.get_async(&key).await? {
                     return Ok(Some(map.decode_value(&key, &value)?));
                 }
-                if let Some(checked) = map.sample(key.clone()).try_check(&store).await {
+                if let Some(checked) = try_check(&map.sample(key.clone()), &store).await {
                     return checked.map(|()| None);
                 }
             }
@@ -109,7 +106,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
 
     /// Sets `key` to `value`, with a renewal of its own.
     pub fn insert(&self, store: &Store, key: impl AsKey<K>, value: &V) -> Result<(), Error> {
-        self.write(store, key, Some(&value::encode(value)?))
+        self.write(store, key, Some(&encode(value)?))
     }
 
     /// Sets `key` to `value`, if `writer` commits. It fails if the value cannot be encoded. Another
@@ -120,10 +117,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
         key: impl AsKey<K>,
         value: &V,
     ) -> Result<(), Error> {
-        writer.put(
-            self.sample(self.stored_key(key)),
-            Some(&value::encode(value)?),
-        );
+        writer.put(self.sample(self.stored_key(key)), Some(&encode(value)?));
         Ok(())
     }
 
@@ -139,7 +133,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
 
     /// Every pair, in order.
     pub fn iter(&self, store: &Store) -> Range<K, V> {
-        self.typed(store, store.scan_prefix(self.namespace()), None)
+        self.typed(store, store.scan_prefix(namespace(self.name)), None)
     }
 
     /// The pairs whose keys lie in `range`, in order.
@@ -149,8 +143,8 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
             bound => bound.map(|key| self.stored_key(key)),
         };
         // No key's first byte is this high.
-        let past_the_last = [self.namespace(), vec![0xff]].concat();
-        let start = stored(range.start_bound(), Bound::Included(self.namespace()));
+        let past_the_last = [namespace(self.name), vec![0xff]].concat();
+        let start = stored(range.start_bound(), Bound::Included(namespace(self.name)));
         let end = stored(range.end_bound(), Bound::Excluded(past_the_last));
         let named = [range.start_bound(), range.end_bound()];
         let sample = named.into_iter().find_map(|bound| match bound {
@@ -162,7 +156,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
 
     /// The pairs whose keys begin with `prefix`, in order.
     pub fn scan_prefix(&self, store: &Store, prefix: impl Prefix<K>) -> Range<K, V> {
-        let mut stored = self.namespace();
+        let mut stored = namespace(self.name);
         prefix.encode_prefix(&mut stored);
         self.typed(store, store.scan_prefix(&stored), Some(stored))
     }
@@ -170,37 +164,29 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
     /// The bytes under which the store keeps `key`, for calls such as [`Store::prove`] and
     /// [`Store::receipt`]. It is these that [`MAX_KEY_LEN`](crate::MAX_KEY_LEN) limits.
     pub fn stored_key(&self, key: impl AsKey<K>) -> Vec<u8> {
-        let mut stored = self.namespace();
+        let mut stored = namespace(self.name);
         key.encode(&mut stored);
         stored
     }
 
     /// Reads a pair in the form that the store keeps, as a proof or a receipt shows it.
     pub fn decode(&self, stored_key: &[u8], stored_value: &[u8]) -> Result<(K, V), Undecodable> {
-        let key = (stored_key.strip_prefix(&self.namespace()[..]))
-            .and_then(key::decode)
+        let key = (stored_key.strip_prefix(&namespace(self.name)[..]))
+            .and_then(kvsev_schema::decode_key)
             .ok_or_else(|| Undecodable::key(self.name, stored_key))?;
         Ok((key, self.decode_value(stored_key, stored_value)?))
     }
 
     fn write(&self, store: &Store, key: impl AsKey<K>, value: Option<&[u8]>) -> Result<(), Error> {
         let (sample, mut batch) = (self.sample(self.stored_key(key)), Batch::new());
-        sample.check_write(store)?;
+        // The commit checks again, but by then a queued write has been acknowledged, and stops the store.
+        check(&sample, store).or_else(|error| store.get(&sample.key)?.map(drop).ok_or(error))?;
         sealed::Write::put(&mut batch, sample, value);
         store.commit(batch)
     }
 
-    fn namespace(&self) -> Vec<u8> {
-        fn named(name: impl AsKey<String>) -> Vec<u8> {
-            let mut namespace = TYPED_V1.to_vec();
-            name.encode(&mut namespace);
-            namespace
-        }
-        named(self.name)
-    }
-
     fn sample(&self, stored_key: Vec<u8>) -> Sample {
-        Sample::new::<K>(self.name, self.namespace().len(), stored_key)
+        Sample::new::<K>(self.name, stored_key)
     }
 
     fn typed(&self, store: &Store, stored: store::Range, bound: Option<Vec<u8>>) -> Range<K, V> {
@@ -213,8 +199,12 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
     }
 
     fn decode_value(&self, key: &[u8], value: &[u8]) -> Result<V, Undecodable> {
-        value::decode(value).map_err(|reason| Undecodable::new(self.name, key, reason))
+        kvsev_schema::decode_value(value).map_err(|why| Undecodable::new(self.name, key, why))
     }
+}
+
+fn encode<V: Serialize + DeserializeOwned>(value: &V) -> Result<Vec<u8>, BadInput> {
+    kvsev_schema::encode_value(value).map_err(BadInput::Unencodable)
 }
 
 impl<K, V> Clone for Map<K, V> {
@@ -223,16 +213,12 @@ impl<K, V> Clone for Map<K, V> {
     }
 }
 
-impl<K, V> fmt::Debug for Map<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Map").field(&self.name).finish()
-    }
-}
-
 /// Some pairs of a [`Map`], in order. It sees other writes as a [`kvsev::Range`](crate::Range) does.
 ///
 /// It goes on after [`Error::Undecodable`], and ends after any other error.
+#[derive(derive_more::Debug)]
 #[must_use = "a range reads nothing until it is iterated"]
+#[debug("Range {{ map: {:?}, .. }}", self.map)]
 pub struct Range<K, V> {
     map: Map<K, V>,
     stored: store::Range,
@@ -248,7 +234,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Iterator for Range<K, V> {
     fn next(&mut self) -> Option<Self::Item> {
         // The scan meets any other error for itself.
         if let Some((store, sample)) = self.unchecked.take()
-            && let Err(Error::Undecodable(foreign)) = sample.check(&store)
+            && let Err(Error::Undecodable(foreign)) = check(&sample, &store)
         {
             self.reported = Some(foreign.stored_key().to_vec());
             return Some(Err(foreign.into()));
@@ -261,9 +247,3 @@ impl<K: Key, V: Serialize + DeserializeOwned> Iterator for Range<K, V> {
 }
 
 impl<K: Key, V: Serialize + DeserializeOwned> FusedIterator for Range<K, V> {}
-
-impl<K, V> fmt::Debug for Range<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Range").field("map", &self.map)).finish_non_exhaustive()
-    }
-}

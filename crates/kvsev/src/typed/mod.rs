@@ -73,11 +73,8 @@
 //! ```
 
 mod check;
-mod fingerprint;
 mod map;
-mod nesting;
-mod value;
+
+pub use kvsev_schema::{AsKey, Key, Prefix, Undecodable};
 
 pub use self::map::{Map, Range, Writer};
-pub use crate::error::Undecodable;
-pub use crate::schema::key::{AsKey, Key, Prefix};

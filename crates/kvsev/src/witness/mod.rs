@@ -46,7 +46,8 @@ use crate::head::Head;
 /// let witness = Arc::new(Register::default());
 /// let store = Store::builder().simulated().witness(witness.clone()).build()?;
 /// store.insert("motd", "hello")?;
-/// assert_eq!(witness.0.lock().unwrap().unwrap().head, store.head()?);
+/// let head = store.head()?;
+/// assert_eq!(witness.0.lock().unwrap().unwrap().head, head);
 /// # Ok::<(), kvsev::Error>(())
 /// ```
 pub trait Witness: Send + Sync {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kvsev_core::write::Echo;
 
 use super::gathering::Gathering;
-use super::queue::{Job, Queue, Taken, Wakeup, Work};
+use super::queue::{Job, Queue, Work};
 use super::round::Round;
 use super::sealer::Sealer;
 use super::transaction::Transaction;
@@ -30,28 +30,24 @@ impl Committer {
         let mut gathering = Gathering::default();
         loop {
             let timeout = self.sealer.needs_tending().then_some(RESEND_EVERY);
-            let wakeup = self.queue.wait_for_jobs(timeout);
+            let has_jobs = self.queue.wait_for_jobs(timeout);
             self.sealer.tend();
-            match wakeup {
-                Wakeup::Jobs => self.sealer.await_successor(),
-                Wakeup::Timeout => continue,
-                Wakeup::Closed => return self,
+            match has_jobs {
+                Some(true) => self.sealer.await_successor(),
+                Some(false) => continue,
+                None => return self,
             }
-            let Taken {
-                jobs,
-                early,
-                fell_quiet,
-            } = self.queue.take_round(gathering.wanted(), number + 1);
-            let callers = jobs.len().saturating_sub(early.len());
+            let taken = self.queue.take_round(gathering.wanted(), number + 1);
+            let callers = taken.jobs.len().saturating_sub(taken.early.len());
 
             let (reader, durable) = (self.sealer.reader.clone(), self.sealer.durable.clone());
             let round = Round::new(reader, durable, (number, jobs_before));
-            jobs_before += jobs.len() as u64;
+            jobs_before += taken.jobs.len() as u64;
             // Without an echo, each caller gets an error.
-            let staged = self.stage(round, jobs);
+            let staged = self.stage(round, taken.jobs);
             let outcomes = staged.map_or_else(Vec::new, |round| self.commit(round));
-            let next_callers = self.report(outcomes, &early);
-            gathering.note(callers + next_callers, fell_quiet);
+            let next_callers = self.report(outcomes, &taken.early);
+            gathering.note(callers + next_callers, taken.fell_quiet);
             number += 1;
         }
     }
@@ -61,7 +57,7 @@ impl Committer {
         let mut writable = self.sealer.check_writable();
         for Job { work, binding } in jobs {
             // A batch is checked later, once it has been hashed into the tree.
-            let is_batch = matches!(work, Work::Batch(_));
+            let is_batch = matches!(work, Work::Batch(..));
             if !is_batch && round.draft.bind_next(&work.content()) != binding {
                 round.push_outcome(binding, Err(Finding::WaitingRequest.into()));
                 continue;
@@ -77,7 +73,7 @@ impl Committer {
                     round.push_outcome(binding, Ok(()));
                 }
                 (_, Err(error)) => round.push_outcome(binding, Err(error)),
-                (Work::Batch(batch), Ok(())) => round.push_batch(binding, batch),
+                (Work::Batch(batch, _), Ok(())) => round.push_batch(binding, batch),
                 (Work::Transaction(input, body), Ok(())) => {
                     let transaction = Transaction::begin(round, self.sealer.alarm.clone());
                     round = body(transaction, &input)?.end(binding);
@@ -113,13 +109,11 @@ impl Committer {
         for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
             alarm.notice(error);
         }
-        let early_failures: Vec<Error> = early
-            .iter()
-            .filter_map(|&position| match outcomes.get(position) {
-                Some(outcome) => outcome.as_ref().err().cloned(),
-                None => Some(Finding::WaitingRequest.into()),
-            })
-            .collect();
+        let failure = |&position: &usize| match outcomes.get(position) {
+            Some(outcome) => outcome.as_ref().err().cloned(),
+            None => Some(Finding::WaitingRequest.into()),
+        };
+        let early_failures = Vec::from_iter(early.iter().filter_map(failure));
         if let Some(error) = early_failures.first() {
             alarm.ring(&Error::QueuedWriteFailed(Box::new(error.clone())));
         }

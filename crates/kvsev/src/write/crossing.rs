@@ -94,12 +94,8 @@ impl Crossing {
                     return Ok(Ok(None));
                 };
                 let (reply, version) = (guest.call(request)?, reader.version());
-                match (self.commit).receive(
-                    &challenge,
-                    reply,
-                    &version.believed,
-                    reader.clock.now(),
-                ) {
+                let (from, now) = (&version.believed, reader.clock.now());
+                match self.commit.receive(&challenge, reply, from, now) {
                     Err(Setback::Reply(bad)) => Err(bad.into()),
                     settled => Ok(settled.map_err(Cause::from)),
                 }
@@ -129,7 +125,7 @@ impl Crossing {
         let mut version = reader.version_mut();
         let old_pairs = self.change.take().and_then(|change| version.apply(change));
         version.believed = clock.show(arrival).map_err(Error::NotApplied)?;
-        version.lineage.passed(Head(*self.commit.before()));
+        version.earlier.passed(Head(*self.commit.before()));
         **wire = self.successor.take().ok_or(Error::Closed);
         if let Some(turn) = &mut held.turn {
             turn.arrived(version.believed_head());

@@ -3,10 +3,11 @@
 use std::cell::LazyCell;
 use std::collections::HashMap;
 
+use kvsev_schema::Sample;
+
 use super::round::Round;
 use crate::batch::Batch;
 use crate::error::Error;
-use crate::schema::Sample;
 
 #[derive(Default)]
 pub(super) struct KeyTypes {
@@ -26,8 +27,8 @@ impl Round {
         }
         let rivals = of_parts.iter().filter(|(_, own)| sample.has_rival_in(own));
         let rivals = rivals.filter_map(|(at, _)| self.draft.parts().get(*at)?.applied());
-        let keys = rivals.flat_map(|writes| sample.foreign_keys(writes));
-        keys.map(<[u8]>::to_vec).collect()
+        let keys = rivals.flat_map(|writes| writes.iter().map(|write| write.key));
+        Vec::from_iter(keys.filter(|key| sample.is_foreign(key)).map(Vec::from))
     }
 
     /// Fails if the map has a key of another type once `batch` is applied. Such a key is sealed, or
@@ -42,10 +43,11 @@ impl Round {
             let writes = batch.writes.iter();
             HashMap::<_, _>::from_iter(writes.map(|write| (write.key, write.value.is_some())))
         });
+        let mut keys = batch.writes.iter().map(|write| write.key);
         if sample.has_rival_in(&batch.samples)
-            && let Some(foreign) = (sample.foreign_keys(&batch.writes)).find(|key| last_writes[key])
+            && let Some(foreign) = keys.find(|key| sample.is_foreign(key) && last_writes[key])
         {
-            return Err(sample.refusal(foreign));
+            return Err(sample.refusal(foreign).into());
         }
         let (reader, unsealed) = (self.reader.clone(), self.foreign_keys(sample));
         let mut stays = |key: &[u8]| {
@@ -54,7 +56,7 @@ impl Round {
         };
         for key in unsealed {
             if stays(&key)? {
-                return Err(sample.refusal(&key));
+                return Err(sample.refusal(&key).into());
             }
         }
         let sealed = sample.search(|ends| reader.version().first_key_hint(ends), stays);

@@ -19,7 +19,7 @@ mod ticket;
 mod transaction;
 
 pub(crate) use committer::Committer;
-pub(crate) use queue::{Admission, Queue, Work};
+pub(crate) use queue::{Caller, Queue, Work};
 pub(crate) use sealer::Sealer;
 pub(crate) use ticket::Ticket;
 pub use transaction::Transaction;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use kvsev_core::write::{Binding, Echo};
 use kvsev_merkle::digest_in_lanes;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 
 use super::ticket::{Outcomes, Ticket};
 use super::transaction::Body;
@@ -29,7 +29,8 @@ const STEP: Duration = Duration::from_millis(1);
 const LONGEST_WAIT: Duration = Duration::from_millis(5);
 
 pub(crate) enum Work {
-    Batch(Batch),
+    /// With `true`, its caller is acknowledged before the seal.
+    Batch(Batch, bool),
     /// A closure, and the bytes that it takes.
     Transaction(Vec<u8>, Body),
     Recover(Head),
@@ -41,7 +42,7 @@ impl Work {
     /// What the job's binding covers. Of a closure that is its input, and not what it captures.
     pub(super) fn content(&self) -> [u8; 32] {
         match self {
-            Self::Batch(batch) => batch.writes.digest(),
+            Self::Batch(batch, _) => batch.writes.digest(),
             Self::Transaction(input, _) => digest_in_lanes(input),
             Self::Resend => [0; 32],
             Self::Recover(head) => head.0.hash(),
@@ -49,24 +50,12 @@ impl Work {
     }
 }
 
-/// How a job enters the queue.
-#[derive(Clone, Copy)]
-pub(crate) struct Admission {
-    /// Whether the calling thread can be made to wait.
-    pub(crate) blocking: bool,
-    /// Whether the caller is acknowledged before the seal.
-    pub(crate) early: bool,
-}
-
-impl Admission {
-    pub(crate) const BLOCKING: Self = Self {
-        blocking: true,
-        early: false,
-    };
-    pub(crate) const ASYNC: Self = Self {
-        blocking: false,
-        early: false,
-    };
+/// What the caller does when it has queued a job.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Caller {
+    Blocks,
+    /// It is a future, and cannot be made to wait.
+    Polls,
 }
 
 pub(crate) struct Job {
@@ -120,10 +109,8 @@ pub(crate) struct Queue {
 
 impl State {
     fn check_may_wait(&self) -> Result<(), BadInput> {
-        let waits_for_itself = self.committing.contains(&Some(thread::current().id()));
-        (!waits_for_itself)
-            .then_some(())
-            .ok_or(BadInput::WouldDeadlock)
+        let is_free = !self.committing.contains(&Some(thread::current().id()));
+        is_free.then_some(()).ok_or(BadInput::WouldDeadlock)
     }
 
     fn check_no_early_failure(&mut self) -> Result<(), Error> {
@@ -140,16 +127,13 @@ impl State {
 
     /// The latest unfinished round that passes `test`.
     fn last_round(&self, test: impl Fn(&Round) -> bool) -> Option<RoundEnd> {
-        let mut rounds = [Some(&self.open), self.sealing.as_ref()]
-            .into_iter()
-            .flatten();
-        let round = rounds.find(|round| test(round))?;
-        Some(RoundEnd(Arc::clone(&round.outcomes)))
+        let mut rounds = [&self.open].into_iter().chain(&self.sealing);
+        rounds.find(|it| test(it)).map(|it| it.outcomes.clone())
     }
 }
 
 /// The end of a round, which is something to wait for.
-pub(crate) struct RoundEnd(Arc<Outcomes>);
+type RoundEnd = Arc<Outcomes>;
 
 /// The callers' side.
 impl Queue {
@@ -163,13 +147,13 @@ impl Queue {
         }
     }
 
-    pub(crate) fn submit(&self, work: Work, admission: Admission) -> Result<Ticket, Error> {
+    pub(crate) fn submit(&self, work: Work, caller: Caller) -> Result<Ticket, Error> {
         let (mut bytes, mut early_keys) = (JOB_OVERHEAD, Vec::new());
         match &work {
-            Work::Batch(Batch { writes, .. }) => {
+            Work::Batch(Batch { writes, .. }, is_early) => {
                 writes.check()?;
                 bytes += writes.memory();
-                let early = writes.iter().take_while(|_| admission.early);
+                let early = writes.iter().take_while(|_| *is_early);
                 early_keys.extend(early.map(|write| self.key_hasher.hash_one(write.key)));
             }
             Work::Transaction(input, _) => bytes += input.len(),
@@ -178,17 +162,24 @@ impl Queue {
         let content = work.content();
 
         let mut state = self.state.lock();
-        self.make_room(&mut state, admission)?;
+        if caller == Caller::Blocks {
+            state.check_may_wait()?;
+            let is_crowded = |state: &mut State| state.bytes > BACK_PRESSURE && !state.closed;
+            self.round_taken.wait_while(&mut state, is_crowded);
+        } else if state.bytes > FULL {
+            return Err(Error::NotApplied(Cause::QueueFull));
+        }
         if state.closed {
             return Err(Error::Closed);
         }
-        if matches!(work, Work::Batch(_) | Work::Transaction(..)) {
+        if matches!(work, Work::Batch(..) | Work::Transaction(..)) {
             state.check_no_early_failure()?;
         }
         let position = state.open.jobs;
         let binding = Binding::new(state.number, position, &content);
+        let is_early = matches!(work, Work::Batch(_, true));
+        state.early.extend(is_early.then_some(position));
         state.jobs.push(Job { work, binding });
-        state.early.extend(admission.early.then_some(position));
         state.bytes += bytes;
         state.open.jobs += 1;
         state.open.early_keys.extend(early_keys);
@@ -203,29 +194,11 @@ impl Queue {
         })
     }
 
-    fn make_room(
-        &self,
-        state: &mut MutexGuard<'_, State>,
-        admission: Admission,
-    ) -> Result<(), Error> {
-        if admission.blocking {
-            state.check_may_wait()?;
-            self.round_taken
-                .wait_while(state, |state| state.bytes > BACK_PRESSURE && !state.closed);
-        } else if state.bytes > FULL {
-            return Err(Error::NotApplied(Cause::QueueFull));
-        }
-        Ok(())
-    }
-
     /// The round after which a read sees every write that was acknowledged early: to these keys,
     /// or with `None` to any.
     pub(crate) fn early_writes(&self, keys: Option<&[&[u8]]>) -> Result<Option<RoundEnd>, Error> {
-        let hashes: Option<Vec<u64>> = keys.map(|keys| {
-            keys.iter()
-                .map(|key| self.key_hasher.hash_one(key))
-                .collect()
-        });
+        let hash = |key: &&[u8]| self.key_hasher.hash_one(key);
+        let hashes = keys.map(|keys| Vec::from_iter(keys.iter().map(hash)));
         let mut state = self.state.lock();
         state.check_no_early_failure()?;
         Ok(state.last_round(|round| match &hashes {
@@ -239,18 +212,17 @@ impl Queue {
         self.state.lock().last_round(|round| round.jobs > 0)
     }
 
-    pub(crate) fn wait_for(&self, round: Option<RoundEnd>) -> Result<(), BadInput> {
-        if let Some(RoundEnd(outcomes)) = round {
-            self.check_may_wait()?;
-            outcomes.wait_blocking();
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn until(round: Option<RoundEnd>) {
-        if let Some(RoundEnd(outcomes)) = round {
+    /// Ends with `round`, and fails if a write that was acknowledged early has failed by then.
+    pub(crate) async fn until(&self, round: Option<RoundEnd>) -> Result<(), Error> {
+        if let Some(outcomes) = round {
             outcomes.wait().await;
         }
+        self.check_no_early_failure()
+    }
+
+    pub(crate) fn wait_for(&self, round: Option<RoundEnd>) -> Result<(), Error> {
+        round.iter().try_for_each(|_| self.check_may_wait())?;
+        pollster::block_on(self.until(round))
     }
 
     pub(crate) fn check_may_wait(&self) -> Result<(), BadInput> {
@@ -282,12 +254,6 @@ impl Queue {
     }
 }
 
-pub(super) enum Wakeup {
-    Jobs,
-    Timeout,
-    Closed,
-}
-
 /// The committer's side.
 impl Queue {
     pub(super) fn register_committer(&self) {
@@ -298,7 +264,8 @@ impl Queue {
         self.state.lock().committing[1] = thread;
     }
 
-    pub(super) fn wait_for_jobs(&self, timeout: Option<Duration>) -> Wakeup {
+    /// Whether there are any. `None` means that there never will be.
+    pub(super) fn wait_for_jobs(&self, timeout: Option<Duration>) -> Option<bool> {
         let mut state = self.state.lock();
         state.wanted = 1;
         let idle = |state: &mut State| state.open.jobs == 0 && !state.closed;
@@ -306,11 +273,7 @@ impl Queue {
             Some(timeout) => _ = self.jobs_ready.wait_while_for(&mut state, idle, timeout),
             None => self.jobs_ready.wait_while(&mut state, idle),
         }
-        match (state.open.jobs, state.closed) {
-            (1.., _) => Wakeup::Jobs,
-            (0, true) => Wakeup::Closed,
-            (0, false) => Wakeup::Timeout,
-        }
+        (state.open.jobs > 0 || !state.closed).then_some(state.open.jobs > 0)
     }
 
     /// Takes the open round, and opens round `next_number`. A lone writer does not wait at all.
@@ -336,13 +299,9 @@ impl Queue {
     }
 
     /// Returns how many callers were already waiting for the next round.
-    pub(super) fn end_round(
-        &self,
-        outcomes: Vec<Result<Echo, Error>>,
-        early_failures: Vec<Error>,
-    ) -> usize {
+    pub(super) fn end_round(&self, outcomes: Vec<Result<Echo, Error>>, lost: Vec<Error>) -> usize {
         let mut state = self.state.lock();
-        state.early_failures.extend(early_failures);
+        state.early_failures.extend(lost);
         let round = state.sealing.take();
         let waiting = state.open.jobs.saturating_sub(state.early.len());
         drop(state);
@@ -358,8 +317,7 @@ impl Queue {
         let mut state = self.state.lock();
         let rounds = [state.sealing.take(), Some(std::mem::take(&mut state.open))];
         let jobs = std::mem::take(&mut state.jobs);
-        drop(state);
-        drop(jobs);
+        drop((state, jobs));
         for round in rounds.into_iter().flatten() {
             let closed = || vec![Err(Error::Closed); round.jobs];
             round.outcomes.get_or_init_blocking(closed);

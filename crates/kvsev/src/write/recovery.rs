@@ -70,14 +70,13 @@ impl Sealer {
         let mut version = reader.version_mut();
         if let Some(open) = self.unresolved.take() {
             if applies_open_write {
-                open.crossing
-                    .change
-                    .and_then(|change| version.apply(change));
-                version.lineage.passed(open.question.before);
+                (open.crossing.change).and_then(|change| version.apply(change));
+                version.earlier.passed(open.question.before);
             }
             open.question.settled_on.get_or_init(|| expected);
         }
-        version.lineage.reopened(expected, line.lineage);
+        version.earlier.passed(expected);
+        version.attested = line.attested;
         (version.terms, version.believed, *wire) = (line.terms, believed, Ok(line.guest));
         turn.iter_mut().for_each(|turn| turn.arrived(head));
         drop((version, wire, turn));

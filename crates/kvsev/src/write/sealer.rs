@@ -109,8 +109,7 @@ impl Sealer {
     fn prepare(&mut self, change: Change, writes: usize) -> Result<Crossing, Error> {
         let taken = self.successor.take();
         let taken = taken.unwrap_or_else(|| self.pool.take(&self.founder.attached));
-        let Waiting { guest, successor } =
-            taken.map_err(|cause| self.explain_no_successor(cause))?;
+        let (guest, successor) = taken.map_err(|cause| self.explain_no_successor(cause))?;
         let (now, from) = (self.reader.clock.now(), &self.reader.version().believed);
         let commit = Commit::new(from, successor, change.roots(), entropy::fresh()?, now);
         Ok(Crossing {
@@ -143,10 +142,8 @@ impl Sealer {
         asked: Option<Arc<OpenQuestion>>,
         outcome: Result<(), Error>,
     ) -> Result<(), Error> {
-        let (before, after) = (
-            Head(*crossing.commit.before()),
-            Head(*crossing.commit.after()),
-        );
+        let [before, after] =
+            [crossing.commit.before(), crossing.commit.after()].map(|it| Head(*it));
         let cause = match outcome {
             Ok(()) => {
                 self.commits.renewals.fetch_add(1, Relaxed);
@@ -156,11 +153,8 @@ impl Sealer {
                 return Ok(());
             }
             Err(error) if crossing.commit.fate() == Fate::NotApplied => {
-                let durable = self
-                    .durable
-                    .as_ref()
-                    .filter(|_| crossing.commit.is_logged());
-                durable.inspect(|durable| durable.retract());
+                let logged = self.durable.iter().filter(|_| crossing.commit.is_logged());
+                logged.for_each(|durable| durable.retract());
                 asked.inspect(|asked| _ = asked.settled_on.set(before));
                 return Err(error);
             }

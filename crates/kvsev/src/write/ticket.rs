@@ -21,7 +21,7 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     pub(crate) fn wait(self) -> Result<Verdict, Error> {
-        self.open(self.outcomes.wait_blocking(), &self.binding)
+        self.open(pollster::block_on(self.outcomes.wait()), &self.binding)
     }
 
     pub(crate) fn settled(self) -> impl Future<Output = Result<Verdict, Error>> + Send {

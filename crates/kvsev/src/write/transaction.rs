@@ -1,16 +1,16 @@
 //! Transactions. Each runs alone, at its place in the queue, so it never conflicts or runs twice.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread;
 
 use kvsev_core::write::{Binding, Verdict};
 use kvsev_merkle::Proof;
+use pollster::block_on;
 
 use super::proofs::Wanted;
-use super::queue::{Admission, Queue, Work};
+use super::queue::{Caller, Queue, Work};
 use super::round::Round;
 use crate::alarm::Alarm;
 use crate::batch::Batch;
@@ -24,6 +24,8 @@ pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Transaction>
 /// The reads and writes of one call to [`Store::transaction`](crate::Store::transaction).
 ///
 /// If a read fails, or a write is over a limit, the whole transaction fails with that error.
+#[derive(derive_more::Debug)]
+#[debug("Transaction {{ writes: {}, .. }}", batch.len())]
 pub struct Transaction {
     round: Round,
     alarm: Arc<Alarm>,
@@ -120,7 +122,7 @@ impl Transaction {
     }
 
     #[cfg(feature = "serde")]
-    pub(crate) fn check_key_type(&mut self, sample: &crate::schema::Sample) -> Result<(), Error> {
+    pub(crate) fn check_key_type(&mut self, sample: &kvsev_schema::Sample) -> Result<(), Error> {
         (self.round).check_key_type(&self.batch, sample, &mut self.read_from)
     }
 
@@ -157,14 +159,6 @@ impl Transaction {
     }
 }
 
-impl fmt::Debug for Transaction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transaction")
-            .field("writes", &self.batch.len())
-            .finish_non_exhaustive()
-    }
-}
-
 /// What the closure returned counts only if its round stands: it may have read an unsealed write.
 fn conclude<T, E: From<Error>>(
     returned: Option<thread::Result<Result<T, E>>>,
@@ -188,13 +182,13 @@ impl Queue {
         let (queue, caller) = (Arc::clone(self), thread::current().id());
         let turn: Body = Box::new(move |transaction, _| {
             queue.set_turn_holder(Some(caller));
-            let returned = (lend.send(transaction).ok()).and_then(|()| take_back.recv().ok());
+            let returned = (lend.send(transaction).ok()).and_then(|()| block_on(take_back).ok());
             queue.set_turn_holder(None);
             returned
         });
-        let ticket = self.submit(Work::Transaction(Vec::new(), turn), Admission::BLOCKING)?;
+        let ticket = self.submit(Work::Transaction(Vec::new(), turn), Caller::Blocks)?;
 
-        let returned = borrow.recv().ok().map(|mut transaction| {
+        let returned = block_on(borrow).ok().map(|mut transaction| {
             let returned = transaction.run(body);
             // If the committer has gone, the ticket says so.
             let _ = give_back.send(transaction);
@@ -220,7 +214,7 @@ impl Queue {
             let _ = report.send(transaction.run(|transaction| body(transaction, input)));
             Some(transaction)
         });
-        let ticket = self.submit(Work::Transaction(input, turn), Admission::ASYNC);
+        let ticket = self.submit(Work::Transaction(input, turn), Caller::Polls);
         let settled = ticket.map(|ticket| ticket.settled());
         async move {
             let verdict = settled?.await;

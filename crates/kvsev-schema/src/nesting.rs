@@ -11,7 +11,7 @@ const UNTIL_BREAK: usize = usize::MAX;
 
 /// One value's bytes. A write fails soon after they pass the limit, which ends the recursion.
 #[derive(Default)]
-pub(super) struct Bounded {
+pub(crate) struct Bounded {
     bytes: Vec<u8>,
     /// Where the first header that has not been counted begins.
     next: usize,
@@ -20,7 +20,7 @@ pub(super) struct Bounded {
 }
 
 impl Bounded {
-    pub(super) fn finish(mut self) -> io::Result<Vec<u8>> {
+    pub(crate) fn finish(mut self) -> io::Result<Vec<u8>> {
         // Each level takes a byte.
         if self.bytes.len() > MAX_DEPTH {
             self.flush()?;

@@ -2,6 +2,9 @@
 
 use self::sealed::{Decode, Encode, EncodePrefix};
 
+/// A byte that no UTF-8 text has, and the version of the encodings of keys and values.
+const TYPED_V1: [u8; 2] = [0xff, 1];
+
 const BOOL: u8 = 0x01;
 const BYTES: u8 = 0x02;
 const STRING: u8 = 0x03;
@@ -60,12 +63,20 @@ impl<K, Q: EncodePrefix<K> + ?Sized> EncodePrefix<K> for &Q {
     }
 }
 
-pub(crate) fn decode<K: Key>(mut bytes: &[u8]) -> Option<K> {
+/// What every key of the map `name` begins with.
+pub fn namespace(name: &str) -> Vec<u8> {
+    let mut namespace = TYPED_V1.to_vec();
+    name.encode(&mut namespace);
+    namespace
+}
+
+/// The key that is all of `bytes`.
+pub fn decode<K: Key>(mut bytes: &[u8]) -> Option<K> {
     K::decode(&mut bytes).filter(|_| bytes.is_empty())
 }
 
 /// The length of the whole field that `bytes` begin with, of whatever type.
-pub(super) fn field_len(bytes: &[u8]) -> Option<usize> {
+pub(crate) fn field_len(bytes: &[u8]) -> Option<usize> {
     match *bytes.first()? {
         BOOL => Some(2),
         BYTES | STRING => Some(bytes.windows(2).position(|pair| pair == END)? + END.len()),

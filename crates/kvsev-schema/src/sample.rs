@@ -4,64 +4,64 @@
 //! This catches a program's mistake, and gives no answer to anyone. So it asks no Auth VM, and
 //! passes over damage, which must fail only the keys that it touches.
 
-use std::fmt;
-use std::ops::Bound::{Excluded, Included};
+use std::ops::Bound::{self, Excluded, Included};
 
-use kvsev_core::read::Ends;
-use kvsev_core::write::Writes;
-
-use super::key::{self, Key};
-use crate::error::{Error, Undecodable};
+use crate::key::{self, Key};
+use crate::undecodable::Undecodable;
 
 /// A stored key or the start of one, and the type that its caller takes the map's keys to have.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Sample {{ map: {map:?}, .. }}")]
 pub struct Sample {
     map: &'static str,
-    pub(crate) key: Vec<u8>,
+    /// As the store keeps it.
+    pub key: Vec<u8>,
     namespace_len: usize,
     fits: fn(&[u8]) -> bool,
 }
 
 impl Sample {
-    pub(crate) fn new<K: Key>(map: &'static str, namespace_len: usize, key: Vec<u8>) -> Self {
+    /// The caller takes the keys of `map` to be of type `K`.
+    pub fn new<K: Key>(map: &'static str, key: Vec<u8>) -> Self {
         Self {
             map,
             key,
-            namespace_len,
+            namespace_len: key::namespace(map).len(),
             fits: |key| key::decode::<K>(key).is_some(),
         }
     }
 
     /// Whether `stored` has the type, if it is in the map.
-    pub(crate) fn admits(&self, stored: &[u8]) -> Option<bool> {
+    pub fn admits(&self, stored: &[u8]) -> Option<bool> {
         let namespace = self.key.get(..self.namespace_len)?;
         stored.strip_prefix(namespace).map(self.fits)
     }
 
     /// Whether one of `others` takes the same map to have what may be another type.
-    pub(crate) fn has_rival_in(&self, others: &[Self]) -> bool {
+    pub fn has_rival_in(&self, others: &[Self]) -> bool {
         (others.iter()).any(|other| self.map == other.map && !self.is_twin(other))
     }
 
-    /// The keys that `writes` has in the map, with another type.
-    pub(crate) fn foreign_keys<'a>(&self, writes: &'a Writes) -> impl Iterator<Item = &'a [u8]> {
-        let keys = writes.iter().map(|write| write.key);
-        keys.filter(|key| self.admits(key) == Some(false))
+    /// Whether `stored` is in the map, with another type.
+    pub fn is_foreign(&self, stored: &[u8]) -> bool {
+        self.admits(stored) == Some(false)
     }
 
     /// Keeps one sample of each map and type.
-    pub(crate) fn note_in(self, samples: &mut Vec<Self>) {
+    pub fn note_in(self, samples: &mut Vec<Self>) {
         if !(samples.iter()).any(|known| known.admits(&self.key) == Some(true)) {
             samples.push(self);
         }
     }
 
-    pub(crate) fn is_twin(&self, other: &Self) -> bool {
+    /// Whether both take the same map to have the same type.
+    pub fn is_twin(&self, other: &Self) -> bool {
         std::ptr::fn_addr_eq(self.fits, other.fits) && self.map == other.map
     }
 
-    pub(crate) fn refusal(&self, foreign: &[u8]) -> Error {
-        Undecodable::key(self.map, foreign).into()
+    /// The error for a key of another type.
+    pub fn refusal(&self, foreign: &[u8]) -> Undecodable {
+        Undecodable::key(self.map, foreign)
     }
 
     /// The ranges that begin with any key which agrees with this one up to a field, and then has a
@@ -80,28 +80,22 @@ impl Sample {
     }
 
     /// Fails at a key of another type that `stays`. Otherwise it says whether it met one of its own.
-    pub(crate) fn search(
+    pub fn search<E: From<Undecodable>>(
         &self,
-        first_key: impl Fn(Ends<'_>) -> Option<Vec<u8>>,
-        mut stays: impl FnMut(&[u8]) -> Result<bool, Error>,
-    ) -> Result<bool, Error> {
+        first_key: impl Fn((Bound<&[u8]>, Bound<&[u8]>)) -> Option<Vec<u8>>,
+        mut stays: impl FnMut(&[u8]) -> Result<bool, E>,
+    ) -> Result<bool, E> {
         let mut met_own = false;
         for (start, end) in self.places() {
             let mut found = first_key((Included(&start), Excluded(&end)));
-            while let Some(foreign) = found.take_if(|key| self.admits(key) == Some(false)) {
+            while let Some(foreign) = found.take_if(|key| self.is_foreign(key)) {
                 if stays(&foreign)? {
-                    return Err(self.refusal(&foreign));
+                    return Err(self.refusal(&foreign).into());
                 }
                 found = first_key((Excluded(&foreign), Excluded(&end)));
             }
             met_own |= found.is_some();
         }
         Ok(met_own)
-    }
-}
-
-impl fmt::Debug for Sample {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Sample").field("map", &self.map)).finish_non_exhaustive()
     }
 }

@@ -7,12 +7,12 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use serde::ser::{self, Serialize, Serializer};
 
-pub(super) fn fingerprint(value: &impl Serialize) -> Result<u64, fmt::Error> {
+pub(crate) fn fingerprint(value: &impl Serialize) -> Result<u64, fmt::Error> {
     value.serialize(Fingerprinter { sorts_text: false })
 }
 
 /// A fingerprint that does not see the order of the bytes in a string.
-pub(super) fn anagram(value: &impl Serialize) -> Result<u64, fmt::Error> {
+pub(crate) fn anagram(value: &impl Serialize) -> Result<u64, fmt::Error> {
     value.serialize(Fingerprinter { sorts_text: true })
 }
 

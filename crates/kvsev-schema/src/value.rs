@@ -4,9 +4,8 @@ use ciborium::{de, ser};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fingerprint::{anagram, fingerprint};
-use super::nesting::Bounded;
-use crate::error::BadInput;
+use crate::fingerprint::{anagram, fingerprint};
+use crate::nesting::Bounded;
 
 const ALTERED: &str = "it would come back as another. The usual causes are a field that is not read \
     back, a `Deserialize` that changes what it reads, an untagged enum whose variants overlap, \
@@ -16,11 +15,11 @@ const ALTERED: &str = "it would come back as another. The usual causes are a fie
 const READS_TO_SEE_DISORDER: usize = 64;
 
 /// The bytes of a value that they give back.
-pub(super) fn encode<V: Serialize + DeserializeOwned>(value: &V) -> Result<Vec<u8>, BadInput> {
+pub fn encode<V: Serialize + DeserializeOwned>(value: &V) -> Result<Vec<u8>, String> {
     let mut earlier = None;
     loop {
-        let bytes = to_cbor(value).map_err(BadInput::Unencodable)?;
-        let unread = |why| BadInput::Unencodable(format!("it would not be read: {why}"));
+        let bytes = to_cbor(value)?;
+        let unread = |why| format!("it would not be read: {why}");
         let (copy, written) = (decode(&bytes).map_err(unread)?, fingerprint(value));
         if written == fingerprint(&copy) || is_only_reordered(value, &copy, &bytes) {
             return Ok(bytes);
@@ -28,9 +27,7 @@ pub(super) fn encode<V: Serialize + DeserializeOwned>(value: &V) -> Result<Vec<u
         // It may have changed since it was encoded, as an atomic can. So it gets a second try.
         match earlier.replace(written) {
             None => {}
-            Some(earlier) if earlier == written => {
-                return Err(BadInput::Unencodable(ALTERED.into()));
-            }
+            Some(earlier) if earlier == written => return Err(ALTERED.into()),
             // A value that differs from itself, as with a random nonce, cannot be compared.
             Some(_) => return Ok(bytes),
         }
@@ -52,7 +49,8 @@ fn to_cbor(value: &impl Serialize) -> Result<Vec<u8>, String> {
     }
 }
 
-pub(super) fn decode<V: DeserializeOwned>(mut bytes: &[u8]) -> Result<V, String> {
+/// The value that is all of `bytes`, or why there is none.
+pub fn decode<V: DeserializeOwned>(mut bytes: &[u8]) -> Result<V, String> {
     // A type that parses a borrowed string needs room for all of it, and any text for one character.
     let mut scratch = vec![0; bytes.len().max(4)];
     match ciborium::de::from_reader_with_buffer(&mut bytes, &mut scratch) {

@@ -60,7 +60,7 @@ impl Leases {
     pub(crate) fn wait(self, age: Ticks) -> Ticks {
         match self {
             Self::Off => 0,
-            _ => self.length(age.saturating_add(2 * SKEW)) + SKEW,
+            _ => self.length(age.saturating_add(2 * SKEW)) + 2 * SKEW,
         }
     }
 

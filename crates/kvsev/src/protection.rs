@@ -58,7 +58,8 @@ impl Protection {
     /// If not, each read has its own challenge. Either way no read is stale.
     ///
     /// Leases are on beside an embedded host or a daemon on this machine, and under a counter that no
-    /// host can set. Beside a witness, only the last counts.
+    /// host can set. Beside a witness, only the last counts. A durable store on another machine
+    /// than its daemon needs both that counter and a witness.
     pub fn has_leases(&self) -> bool {
         self.has_leases
     }

@@ -166,7 +166,8 @@ impl Believed {
             () => now.ticks.saturating_add(wait),
         };
         let tenure = Tenure {
-            born: now.ticks,
+            // After a reset of the counter, a reader would otherwise find it older than its writer does.
+            born: now.ticks.max(old.begun),
             unborn: old.begun,
             begun,
             ..old

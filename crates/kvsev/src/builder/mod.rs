@@ -200,8 +200,8 @@ impl Builder {
         self
     }
 
-    /// Turns [leases](crate::Protection::has_leases) on beside any host, and beside a witness. A write may
-    /// then wait about 45 milliseconds for one, and an opening eight times as long.
+    /// Turns [leases](crate::Protection::has_leases) on wherever a counter that no host can set would. A
+    /// write may then wait about 45 milliseconds for one, and an opening eight times as long.
     ///
     /// You vouch that this CPU's counter never stops, goes back or changes its rate, which is between
     /// 1 and 8 GHz. **If it does, as when a VM is paused or its host is hostile, reads can be stale.**

@@ -166,11 +166,14 @@ impl Builder {
             true if is_shared => Leases::Local,
             _ => Leases::Off,
         };
+        let may_be_taken_over = attached.daemon().is_some() && self.durable.directory.is_some();
         let taken = match (worth, &self.witness) {
             _ if self.forgoes_leases => Leases::Off,
             // Nothing that stops this machine stops its witness.
             (Leases::Local, Some(_)) => Leases::Off,
             (Leases::Remote, None) if is_shared => Leases::Local,
+            // Its host could serve two holders of one line, whose counters run at different rates.
+            (Leases::Remote, None) if may_be_taken_over => Leases::Off,
             _ => worth,
         };
         (worth, taken)

@@ -76,11 +76,8 @@ fn writers_wait_while_the_queue_is_full_and_readers_go_on() {
     thread::scope(|scope| {
         fixture.holding_seals(|| {
             let empty = fixture.store.stats().queued_bytes;
-            drop(
-                fixture
-                    .store
-                    .transaction_async(|_| Ok::<_, kvsev::Error>(())),
-            );
+            // Like the server's, it carries a digest.
+            drop((fixture.store).bound_transaction_async(vec![0; 32], |_, _| Ok(Vec::new())));
             let one_job = fixture.store.stats().queued_bytes - empty;
             for _ in 0..20 {
                 scope.spawn(|| assert_eq!(fixture.connect().ask(&request), "STORED\r\n"));

@@ -35,7 +35,9 @@ fn step(store: &TieredStore, model: &mut Model, rng: &mut StdRng) {
                 Err(Error::Full) => {
                     let stats = store.stats();
                     let free = stats.capacity - HEADER_LEN - stats.used;
-                    assert!(free < 2 * space(value.len()), "{stats:?}");
+                    // Compaction leaves up to a sixteenth in holes, which may all be tiny.
+                    let unusable = (stats.capacity / 16).max(2 * space(value.len()));
+                    assert!(free < unusable, "{stats:?}");
                 }
                 Err(error) => panic!("{error}"),
             }

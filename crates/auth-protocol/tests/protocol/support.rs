@@ -52,7 +52,11 @@ impl Mode {
     }
 
     pub(crate) fn new_line(self) -> NewLine {
-        let line = OwnerKey::from_seed(&[1; 32]).new_line([2; 32]);
+        self.line_from([2; 32])
+    }
+
+    pub(crate) fn line_from(self, fresh: [u8; 32]) -> NewLine {
+        let line = OwnerKey::from_seed(&[1; 32]).new_line(fresh);
         if self.attested {
             line.attest_successors()
         } else {
@@ -226,6 +230,10 @@ impl Line {
     pub(crate) fn unstarted(mode: Mode, without: &[Check]) -> Self {
         let line = mode.new_line();
         let launcher = Launcher::new(&line, without);
+        Self::launched(mode, line, launcher)
+    }
+
+    pub(crate) fn launched(mode: Mode, line: NewLine, launcher: Launcher) -> Self {
         let vm = launcher.launch(&line.first_parameters());
         let head = Head::first(line.origin().store_id(), FIRST_ROOT);
         let first = line.start(&vm.report(), head, mode.end);

@@ -174,6 +174,26 @@ fn a_queued_write_that_is_altered_in_any_byte_is_not_applied() {
 }
 
 #[test]
+fn a_transaction_never_sees_an_input_that_was_altered_while_it_waited() {
+    let store = simulated();
+    let submit = |key: &'static str| {
+        store.bound_transaction_async(b"input".into(), move |tx, input| {
+            assert_eq!(input, b"input");
+            tx.insert(key, input);
+            Ok(b"output".into())
+        })
+    };
+    let (altered, intact) = in_one_round(&store, || {
+        let calls = (submit("altered"), submit("intact"));
+        store.danger_tamper_queue(|mut inputs| inputs[0][4] ^= 1);
+        calls
+    });
+    damaged_key(block_on(altered));
+    assert_eq!(block_on(intact).unwrap(), b"output");
+    assert_eq!(crate::support::keys(store.range(..)), [b"intact"]);
+}
+
+#[test]
 fn a_queued_write_that_is_dropped_is_not_acknowledged() {
     let store = simulated();
     let dropped = in_one_round(&store, || {

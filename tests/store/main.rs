@@ -10,6 +10,8 @@ mod faulty_host;
 mod futures;
 #[cfg(target_os = "linux")]
 mod leaks;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod leases;
 mod long_values;
 mod manual;
 mod model;

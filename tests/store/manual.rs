@@ -50,7 +50,9 @@ fn is_function_name(word: &str) -> bool {
 }
 
 fn defines(source: &str, name: &str) -> bool {
-    source.contains(&format!("fn {name}("))
+    ["(", "<"]
+        .iter()
+        .any(|next| source.contains(&format!("fn {name}{next}")))
 }
 
 #[test]

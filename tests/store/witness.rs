@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use futures_lite::future::block_on;
 use kvsev::{
     BadInput, Builder, Cause, Error, Head, Outcome, OwnerKey, Store, Testimony, Witness,
     WitnessError, WitnessRecord,
@@ -104,6 +105,75 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
         }
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+fn strict() -> (Store, Arc<Register>) {
+    let witness = Arc::new(Register::default());
+    let builder = Store::builder().simulated().witness(witness.clone());
+    let store = builder.build().unwrap();
+    store.insert("key", "old").unwrap();
+    assert_eq!(text(&store, "key").unwrap(), "old");
+    (store, witness)
+}
+
+/// The errors of each kind of read.
+fn refusals(store: &Store) -> [Error; 4] {
+    [
+        store.get("key").unwrap_err(),
+        block_on(store.get_async("key")).unwrap_err(),
+        store.receipt("key", [0; 32]).unwrap_err(),
+        store.range(..).next().unwrap().unwrap_err(),
+    ]
+}
+
+#[test]
+fn by_default_no_read_goes_without_the_witnesss_fresh_word() {
+    for link in [Link::Refused, Link::LosesReplies, Link::ReplaysLastReply] {
+        let (store, witness) = strict();
+        *witness.link.lock() = link;
+        for error in refusals(&store) {
+            assert!(matches!(error, Error::Unavailable(Cause::Witness(_))));
+        }
+        *witness.link.lock() = Link::Sound;
+        assert_eq!(text(&store, "key").unwrap(), "old");
+    }
+}
+
+#[test]
+fn by_default_the_very_next_read_sees_that_another_copy_went_on() {
+    let (store, witness) = strict();
+    let elsewhere = strict().1.record.lock().take();
+    *witness.record.lock() = elsewhere;
+    for error in refusals(&store) {
+        assert!(matches!(error, Error::Superseded(_)), "{error}");
+    }
+}
+
+#[test]
+fn by_default_nothing_is_read_while_the_witness_may_be_ahead() {
+    let (store, witness) = strict();
+    // An idle check may find the link first, and the write is then refused.
+    let write = eventually(|| {
+        *witness.link.lock() = Link::Sound;
+        store.get("key").ok()?;
+        *witness.link.lock() = Link::LosesReplies;
+        match store.insert("key", "new") {
+            Err(Error::Indeterminate(write)) => Some(write),
+            _ => None,
+        }
+    });
+    for error in refusals(&store) {
+        assert!(matches!(error, Error::Unavailable(_)), "{error}");
+    }
+    *witness.link.lock() = Link::Sound;
+    assert_eq!(store.resolve(&write).unwrap(), Outcome::Applied);
+    assert_eq!(text(&store, "key").unwrap(), "new");
+}
+
+#[test]
+fn only_an_interval_is_announced_as_a_danger() {
+    let said = |store: Store| store.protection().to_string().contains("DANGER");
+    assert_eq!((said(strict().0), said(start(LONG).0)), (false, true));
 }
 
 #[test]

@@ -360,8 +360,10 @@ fn an_auth_vm_that_the_owner_no_longer_trusts_vouches_for_nothing() {
 fn a_vm_that_only_claims_the_head_vouches_for_nothing() {
     let site = Site::new();
     site.visit(AuthVm, None, "value");
-    // The second message to the VM is the confirmation, after the claim.
-    let refused = (0..10).filter(|&message| {
+    site.host.heal();
+    drop(site.under(AuthVm, None).build().unwrap());
+    // One of an opening's messages is the confirmation, after the claim.
+    let refused = (0..site.host.heal()).filter(|&message| {
         site.host.from(message, Fault::Garble);
         let opened = site.under(AuthVm, None).build().map(drop);
         site.host.heal();

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 /// A time on a clock that runs on while the machine is suspended, as that of `Instant` does not.
@@ -33,14 +33,14 @@ struct Term {
 
 pub(super) struct LastWord {
     pub(super) interval: Duration,
-    term: RwLock<Term>,
+    term: Mutex<Term>,
 }
 
 impl LastWord {
     pub(super) fn new(interval: Duration) -> Self {
         Self {
             interval,
-            term: RwLock::default(),
+            term: Mutex::default(),
         }
     }
 
@@ -48,12 +48,12 @@ impl LastWord {
     pub(super) fn grant(&self, epoch: u64, asked: Moment) {
         let end = asked.0.saturating_add(self.interval);
         let end = u64::try_from(end.as_nanos()).unwrap_or(u64::MAX);
-        *self.term.write() = Term { epoch, end };
+        *self.term.lock() = Term { epoch, end };
     }
 
     /// For how much longer `epoch` may be read.
     pub(super) fn left(&self, epoch: u64) -> Duration {
-        let term = *self.term.read();
+        let term = *self.term.lock();
         let end = if term.epoch == epoch { term.end } else { 0 };
         Duration::from_nanos(end).saturating_sub(Moment::now().0)
     }

@@ -27,6 +27,13 @@ impl<E> Part<E> {
         (self.is_done && self.outcome.is_ok() && !self.writes.is_empty()).then_some(&self.writes)
     }
 
+    /// Unless it has failed, `check` may fail it. That hears whether its writes are to apply.
+    pub fn admit(&mut self, check: impl FnOnce(bool) -> Result<(), E>) {
+        if let Some(Err(error)) = self.outcome.is_ok().then(|| check(self.is_done)) {
+            self.outcome = Err(error);
+        }
+    }
+
     /// Why it has failed, if it has.
     pub fn failure(&self) -> Option<&E> {
         self.outcome.as_ref().err()
@@ -69,27 +76,28 @@ impl<E: Clone + From<Fault>> Draft<E> {
         Binding::new(self.round, self.parts.len(), content)
     }
 
-    /// Adds a job whose caller has `binding`.
+    /// Binds the job that comes next, whose caller has `binding`, so that nothing of it waits unbound.
     ///
-    /// If its writes are `queued`, that binding covers them, and [`prepare`](Self::prepare) checks
-    /// it. Otherwise the job has just made them. Either way nothing waits unbound for the seal.
-    pub fn push(
-        &mut self,
+    /// That binding covers queued writes. Those that the job has just `made` are bound here.
+    pub fn bind(
+        &self,
         binding: Binding,
-        (writes, queued): (Writes, bool),
-        read_from: Vec<usize>,
+        made: Option<&Writes>,
         verdict: Result<Verdict, E>,
-    ) {
-        self.parts.push(Part {
+    ) -> Part<E> {
+        Part {
             is_done: matches!(verdict, Ok(Verdict::Done(_))),
             outcome: verdict.map(|verdict| Echo::new(&binding, verdict)),
-            binding: match queued {
-                true => binding,
-                false => self.bind_next(&writes.digest()),
-            },
-            writes,
-            read_from,
-        });
+            binding: made.map_or(binding, |writes| self.bind_next(&writes.digest())),
+            writes: Writes::default(),
+            read_from: Vec::new(),
+        }
+    }
+
+    /// Adds that job. [`prepare`](Self::prepare) checks its writes against its binding.
+    pub fn push(&mut self, mut part: Part<E>, writes: Writes, read_from: Vec<usize>) {
+        (part.writes, part.read_from) = (writes, read_from);
+        self.parts.push(part);
     }
 
     /// The value of `key` after all parts so far, unless none of them has touched it.

@@ -75,8 +75,8 @@ impl Committer {
                 (_, Err(error)) => round.push_outcome(binding, Err(error)),
                 (Work::Batch(batch, _), Ok(())) => round.push_batch(binding, batch),
                 (Work::Transaction(input, body), Ok(())) => {
-                    let transaction = Transaction::begin(round, self.sealer.alarm.clone());
-                    round = body(transaction, &input)?.end(binding);
+                    let alarm = self.sealer.alarm.clone();
+                    round = body(Transaction::begin(round, binding, alarm), &input)?;
                 }
             }
         }

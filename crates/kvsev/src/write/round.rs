@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kvsev_core::read::Confirmed;
-use kvsev_core::write::{Binding, Draft, Verdict, Writes};
+use kvsev_core::write::{Binding, Draft, Part, Verdict, Writes};
 
 use super::proofs::Wanted;
 use super::room::Admitted;
@@ -12,7 +12,7 @@ use crate::durable::Durable;
 use crate::error::Error;
 use crate::read::Reader;
 
-pub(super) struct Round {
+pub(crate) struct Round {
     pub(super) draft: Draft<Error>,
     pub(super) reader: Arc<Reader>,
     pub(super) durable: Option<Arc<Durable>>,
@@ -52,7 +52,8 @@ impl Round {
     /// Adds a job that writes nothing.
     pub(super) fn push_outcome(&mut self, binding: Binding, outcome: Result<(), Error>) {
         let verdict = outcome.map(|()| Verdict::Done(Vec::new()));
-        (self.draft).push(binding, (Writes::default(), false), Vec::new(), verdict);
+        let part = self.draft.bind(binding, Some(&Writes::default()), verdict);
+        self.draft.push(part, Writes::default(), Vec::new());
     }
 
     /// Adds a batch from the queue, which applies if its condition holds.
@@ -67,26 +68,23 @@ impl Round {
                 }
             }),
         };
-        self.push(binding, (batch, true), read_from, verdict);
+        let part = self.draft.bind(binding, None, verdict);
+        self.push(part, batch, read_from);
     }
 
+    /// Admitting a job may wait for the disk or the host, so it comes bound.
     #[cfg_attr(not(feature = "serde"), expect(unused_mut))]
-    pub(super) fn push(
-        &mut self,
-        binding: Binding,
-        (batch, queued): (Batch, bool),
-        mut read_from: Vec<usize>,
-        verdict: Result<Verdict, Error>,
-    ) {
-        let verdict = verdict.and_then(|verdict| {
+    pub(super) fn push(&mut self, mut part: Part<Error>, batch: Batch, mut read_from: Vec<usize>) {
+        part.admit(|is_done| {
             #[cfg(feature = "serde")]
             self.admit_key_types(&batch, &mut read_from)?;
-            if let Verdict::Done(_) = verdict {
-                self.admit(&batch.writes)?;
+            if is_done {
+                self.admit(&batch.writes)
+            } else {
+                Ok(())
             }
-            Ok(verdict)
         });
-        (self.draft).push(binding, (batch.writes, queued), read_from, verdict);
+        self.draft.push(part, batch.writes, read_from);
     }
 
     pub(super) fn confirmed(&mut self) -> Result<(&Reader, &Confirmed), Error> {

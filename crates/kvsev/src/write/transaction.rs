@@ -19,7 +19,7 @@ use crate::head::Head;
 use crate::pending::Pending;
 
 /// A transaction's turn. It gives the round back unless its thread has died.
-pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Transaction> + Send>;
+pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Round> + Send>;
 
 /// The reads and writes of one call to [`Store::transaction`](crate::Store::transaction).
 ///
@@ -28,6 +28,7 @@ pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Transaction>
 #[debug("Transaction {{ writes: {}, .. }}", batch.len())]
 pub struct Transaction {
     round: Round,
+    binding: Binding,
     alarm: Arc<Alarm>,
     pub(crate) batch: Batch,
     /// The position in `batch` of each key's last write.
@@ -126,9 +127,10 @@ impl Transaction {
         (self.round).check_key_type(&self.batch, sample, &mut self.read_from)
     }
 
-    pub(super) fn begin(round: Round, alarm: Arc<Alarm>) -> Self {
+    pub(super) fn begin(round: Round, binding: Binding, alarm: Arc<Alarm>) -> Self {
         Self {
             round,
+            binding,
             alarm,
             batch: Batch::new(),
             own_writes: HashMap::new(),
@@ -138,30 +140,28 @@ impl Transaction {
         }
     }
 
-    /// Runs the caller's closure. An error or a panic aborts the writes.
+    /// Runs the caller's closure, and adds what it did to the round. An error or a panic aborts the writes.
     fn run<T, E>(
-        &mut self,
+        mut self,
         body: impl FnOnce(&mut Self) -> Result<T, E>,
-    ) -> thread::Result<Result<T, E>> {
-        let returned = catch_unwind(AssertUnwindSafe(|| body(self)));
+    ) -> (Round, Returned<T, E>) {
+        let returned = catch_unwind(AssertUnwindSafe(|| body(&mut self)));
         if !matches!(returned, Ok(Ok(_))) {
             self.batch = Batch::new();
         }
-        returned
-    }
-
-    /// Adds the transaction to its round, and gives that back.
-    pub(super) fn end(mut self, binding: Binding) -> Round {
         let refused = self.batch.writes.check().err().map(Error::from);
         let verdict = (self.failure.or(refused)).map_or(Ok(Verdict::Done(self.output)), Err);
-        (self.round).push(binding, (self.batch, false), self.read_from, verdict);
-        self.round
+        let part = (self.round.draft).bind(self.binding, Some(&self.batch.writes), verdict);
+        self.round.push(part, self.batch, self.read_from);
+        (self.round, returned)
     }
 }
 
+type Returned<T, E> = thread::Result<Result<T, E>>;
+
 /// What the closure returned counts only if its round stands: it may have read an unsealed write.
 fn conclude<T, E: From<Error>>(
-    returned: Option<thread::Result<Result<T, E>>>,
+    returned: Option<Returned<T, E>>,
     verdict: Result<Verdict, Error>,
 ) -> Result<(T, Vec<u8>), E> {
     let returned = returned.map(|returned| returned.unwrap_or_else(|panic| resume_unwind(panic)));
@@ -188,10 +188,10 @@ impl Queue {
         });
         let ticket = self.submit(Work::Transaction(Vec::new(), turn), Caller::Blocks)?;
 
-        let returned = block_on(borrow).ok().map(|mut transaction| {
-            let returned = transaction.run(body);
+        let returned = block_on(borrow).ok().map(|transaction| {
+            let (round, returned) = transaction.run(body);
             // If the committer has gone, the ticket says so.
-            let _ = give_back.send(transaction);
+            let _ = give_back.send(round);
             returned
         });
         conclude(returned, ticket.wait()).map(|(returned, _)| returned)
@@ -209,10 +209,11 @@ impl Queue {
         F: FnOnce(&mut Transaction, &[u8]) -> Result<T, E> + Send + 'static,
     {
         let (report, returned) = oneshot::channel();
-        let turn: Body = Box::new(move |mut transaction, input| {
+        let turn: Body = Box::new(move |transaction, input| {
+            let (round, returned) = transaction.run(|transaction| body(transaction, input));
             // A dropped future does not cancel its transaction.
-            let _ = report.send(transaction.run(|transaction| body(transaction, input)));
-            Some(transaction)
+            let _ = report.send(returned);
+            Some(round)
         });
         let ticket = self.submit(Work::Transaction(input, turn), Caller::Polls);
         let settled = ticket.map(|ticket| ticket.settled());

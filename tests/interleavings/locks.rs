@@ -83,8 +83,9 @@ impl Condvar {
         guard: &mut MutexGuard<'_, T>,
         test: impl FnMut(&mut T) -> bool,
         _: Duration,
-    ) {
+    ) -> bool {
         self.wait_while(guard, test);
+        false
     }
 
     /// It times out as soon as its thread runs again.

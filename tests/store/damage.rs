@@ -198,7 +198,7 @@ fn a_queued_write_that_is_dropped_is_not_acknowledged() {
     let store = simulated();
     let dropped = in_one_round(&store, || {
         let write = store.insert_async("key", "value");
-        assert!(store.danger_drop_queued_write());
+        assert!(store.danger_take_queued_write().is_some());
         write
     });
     damaged_key(block_on(dropped));

@@ -76,7 +76,7 @@ fn an_acknowledged_write_that_is_dropped_from_the_queue_is_reported() {
     let store = queued();
     in_one_round(&store, || {
         store.insert("k", "v").unwrap();
-        assert!(store.danger_drop_queued_write());
+        assert!(store.danger_take_queued_write().is_some());
     });
     assert!(matches!(store.flush(), Err(Error::QueuedWriteFailed(_))));
 }
@@ -157,7 +157,7 @@ fn no_flush_uses_up_the_failure_that_another_must_hear_of() {
     let store = queued();
     let flushes = in_one_round(&store, || {
         store.insert("k", "v").unwrap();
-        assert!(store.danger_drop_queued_write());
+        assert!(store.danger_take_queued_write().is_some());
         [store.flush_async(), store.flush_async()]
     });
     for flush in flushes {

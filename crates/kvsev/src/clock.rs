@@ -7,7 +7,7 @@ use kvsev_core::lease::{Now, Ticks};
 use kvsev_core::read::{Arrival, Believed};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::error::Cause;
+use crate::error::{Cause, Error};
 
 /// Twice the longest wait at the slowest counter. One that has not got there has stopped.
 const PATIENCE: Duration = Duration::from_millis(2200);
@@ -84,6 +84,10 @@ impl Clock {
                 None => thread::yield_now(),
             }
         }
+    }
+
+    pub(crate) fn pause(&self, ticks: Ticks) -> Result<Now, Error> {
+        (self.wait(self.now().ticks.saturating_add(ticks))).map_err(Error::Unavailable)
     }
 
     pub(crate) fn show(&self, arrival: Arrival) -> Result<Believed, Cause> {

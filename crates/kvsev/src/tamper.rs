@@ -38,11 +38,6 @@ impl Store {
         })
     }
 
-    /// Takes the last job out of the queue, as a replay of the queue's length would.
-    pub fn danger_drop_queued_write(&self) -> bool {
-        self.queue().tamper(Vec::pop).is_some()
-    }
-
     /// Takes the last job out of the queue, and returns what puts it at the queue's end again.
     pub fn danger_take_queued_write(&self) -> Option<impl FnOnce() + use<>> {
         let queue = self.queue().clone();

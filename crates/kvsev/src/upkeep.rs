@@ -56,13 +56,13 @@ impl Upkeep {
 
     /// The caller has begun upkeep, so there is no other.
     fn freeze(&self) -> Result<(Still<'_>, Prologue), Error> {
-        self.reader.read(|version, confirmed| {
+        self.reader.read_afresh(|version, confirmed| {
             let (head, line) = (version.head(&confirmed)?, version.terms.clone());
             self.durable.head_is_shown(&head);
             let (export, pairs) = (version.pairs.export()?, None);
             *version.frozen.lock() = Some(Frozen { export, pairs });
             let (stage, earlier) = (Stage { head, line }, version.earlier.clone());
-            Ok::<_, Error>((Still(&self.reader), Prologue { stage, earlier }))
+            Ok((Still(&self.reader), Prologue { stage, earlier }))
         })
     }
 

@@ -142,6 +142,14 @@ impl Believed {
             .ok_or(Finding::Confirmation.into())
     }
 
+    /// The rules of its line, unless they were garbled.
+    pub fn rules(&self) -> Option<Rules> {
+        let (_, tenure) = self.shown().ok()?;
+        let all = [Witnessing::None, Witnessing::Writes, Witnessing::Strict];
+        let (leases, witnessing) = (tenure.leases(), all.into_iter().find(|it| tenure.is(*it))?);
+        Some(Rules { leases, witnessing })
+    }
+
     /// The whole head of a root that was confirmed under this one.
     pub fn confirmed_head(&self, confirmed: &Confirmed) -> Result<Head, Damage> {
         let (head, _) = self.shown()?;

@@ -8,10 +8,12 @@
 //! ```
 
 mod believed;
+mod keys;
 mod lease_record;
 mod pairs;
 mod question;
 
 pub use believed::{Arrival, Believed, Confirmed, Rules, Witnessing};
+pub use keys::Keys;
 pub use pairs::{Ends, Pairs};
 pub use question::{Answer, Doubt, Echo, Question, Word};

@@ -27,10 +27,14 @@ pub struct Question {
 impl Question {
     /// The one challenge that stands for them all.
     pub fn challenge(&self) -> Challenge {
-        let hasher = Sha256::new_with_prefix(self.own).chain_update(self.readers.as_flattened());
-        let [joint, _]: [Challenge; 2] = zerocopy::transmute!(<[u8; 32]>::from(hasher.finalize()));
-        joint
+        challenge_of(&self.own, self.readers.as_flattened())
     }
+}
+
+pub(super) fn challenge_of(fresh: &Challenge, more: &[u8]) -> Challenge {
+    let digest: [u8; 32] = (Sha256::new_with_prefix(fresh).chain_update(more).finalize()).into();
+    let [challenge, _]: [Challenge; 2] = zerocopy::transmute!(digest);
+    challenge
 }
 
 /// A witness's reply.

@@ -63,7 +63,7 @@ impl Victim for RealStore {
                 let (_, put_back) =
                     self.write_and((key, earlier), Store::danger_take_queued_write)?;
                 let swap = |store: &Store| {
-                    store.danger_drop_queued_write();
+                    store.danger_take_queued_write().is_some();
                     put_back.map(|put_back| put_back())
                 };
                 self.write_and((key, value), swap)?.0

@@ -33,6 +33,7 @@ pub(crate) struct Founder {
     pub(crate) attest_successors: bool,
     pub(crate) witness: Option<Arc<Watch>>,
     pub(crate) clock: Clock,
+    pub(crate) clock_evidence: snp_attach::Clock,
     /// The best leases that the clock is good for, and those that new lines get.
     pub(crate) clock_worth: Leases,
     pub(crate) leases: Leases,
@@ -56,6 +57,9 @@ pub(crate) struct Line {
     pub(crate) earlier_leases: Leases,
 }
 
+/// A line's fresh value, and a VM that is trusted to be its first and has no head yet.
+type Launched = ([u8; 32], Box<dyn Guest>, Attested);
+
 impl Founder {
     /// The line of a new, empty store in memory.
     pub(crate) fn first_line(&self) -> Result<Line, Error> {
@@ -69,20 +73,24 @@ impl Founder {
         Ok(line)
     }
 
-    /// A line's head, once no lease of the `earlier` line or holder can run.
-    pub(crate) fn show(
-        &self,
-        epoch: Epoch,
-        terms: &LineTerms,
-        earlier: Leases,
-    ) -> Result<Believed, Error> {
+    /// The rules of a store's first line in this process.
+    pub(crate) fn rules(&self, terms: &LineTerms) -> Rules {
         let witnessing = match &self.witness {
             None => Witnessing::None,
             Some(watch) if watch.is_strict() => Witnessing::Strict,
             Some(_) => Witnessing::Writes,
         };
         let leases = terms.leases().min(self.leases);
-        let rules = Rules { leases, witnessing };
+        Rules { leases, witnessing }
+    }
+
+    /// A line's head, once no lease of the `earlier` line or holder can run.
+    pub(crate) fn show(
+        &self,
+        epoch: Epoch,
+        rules: Rules,
+        earlier: Leases,
+    ) -> Result<Believed, Error> {
         let arrival = Arrival::first(epoch, rules, entropy::fresh()?, earlier, self.clock.now());
         self.clock.show(arrival).map_err(Error::Unavailable)
     }
@@ -98,8 +106,7 @@ impl Founder {
         last.0.reopened().map(Head).ok_or(exhausted)
     }
 
-    /// A line's fresh value, and a VM that is trusted to be its first and has no head yet.
-    pub(super) fn launch_first(&self) -> Result<([u8; 32], Box<dyn Guest>, Attested), Error> {
+    pub(super) fn launch_first(&self) -> Result<Launched, Error> {
         let fresh = self.leases.stamp(entropy::fresh()?);
         let line = self.owner.new_line(fresh);
         let spec = self.spec(line.origin(), &line.first_parameters());
@@ -107,6 +114,10 @@ impl Founder {
         let guest = starting(repeat(|| Ok(self.attached.host().launch(&spec)?)))?;
         let report = starting(NewLine::report_in(guest.greeting()).map_err(Cause::Reply))?;
         let attested = verify(&self.attached, &report, &host, line.origin())?;
+        // Another daemon may have taken the address.
+        if self.leases != Leases::Off && self.attached.clock() != self.clock_evidence {
+            return Err(StartError::Failed(Cause::ClockChanged).into());
+        }
         Ok((fresh, guest, attested))
     }
 

@@ -97,7 +97,7 @@ impl Builder {
         let (loaded, owner) = (loaded.zip(self.owner.as_ref())).ok_or(BadInput::NoDirectory)?;
         let has_daemon = matches!(self.attach.host, Choice::Daemon(_));
         let visit = has_daemon.then(|| self.founder(owner)).transpose()?;
-        loaded.inspect(self.watch().as_deref(), visit)
+        loaded.inspect(self.watch().as_deref(), visit, &self.clock)
     }
 
     fn run<E: From<Error>>(
@@ -158,9 +158,9 @@ impl Builder {
     }
 
     /// The best leases that the clock is good for, and those that the store takes.
-    fn leases(&self, attached: &Attached) -> (Leases, Leases) {
-        let is_shared = attached.clock() == snp_attach::Clock::SharedWithHost;
-        let is_secure = attached.clock() == snp_attach::Clock::Secure;
+    fn leases(&self, attached: &Attached, clock: snp_attach::Clock) -> (Leases, Leases) {
+        let is_shared = clock == snp_attach::Clock::SharedWithHost;
+        let is_secure = clock == snp_attach::Clock::Secure;
         let worth = match Clock::IS_DIRECT {
             true if is_secure || self.trusts_clock => Leases::Remote,
             true if is_shared => Leases::Local,
@@ -189,7 +189,8 @@ impl Builder {
         });
         let attached = self.attach.attach(program).map_err(StartError::of)?;
         let daemon = attached.daemon().map(|daemon| Daemon::new(daemon, owner));
-        let (clock_worth, leases) = self.leases(&attached);
+        let clock_evidence = attached.clock();
+        let (clock_worth, leases) = self.leases(&attached, clock_evidence);
         let founder = Founder {
             owner: owner.for_protocol(),
             attached,
@@ -197,6 +198,7 @@ impl Builder {
             needs_proof_of_end: self.attach.needs_decommission_proof,
             witness: self.watch(),
             clock: self.clock.clone(),
+            clock_evidence,
             clock_worth,
             leases,
         };

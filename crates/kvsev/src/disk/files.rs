@@ -208,12 +208,12 @@ impl Files {
     }
 
     fn raw(&self, file: Box<dyn DiskFile>, path: &Path, kind: Kind) -> Raw {
-        let is_own = parent_of(path) == self.directory;
+        let reserve = (parent_of(path) == self.directory).then(|| self.reserve.clone());
         Raw {
             file: file.into(),
             path: path.into(),
             kind,
-            reserve: is_own.then(|| self.reserve.clone()).unwrap_or_default(),
+            reserve: reserve.unwrap_or_default(),
         }
     }
 

@@ -3,6 +3,7 @@
 //! The records after the last mark may or may not have been sealed. They are checked but not
 //! applied, so that an anchor can still choose among them.
 
+use kvsev_core::lease::Leases;
 use kvsev_core::open::History;
 use kvsev_core::write::Change;
 use kvsev_merkle::Map;
@@ -81,6 +82,11 @@ impl Replay {
     /// What may be the latest. An unmarked record may have been acknowledged, and have lost only its mark.
     pub(crate) fn stages(&self) -> impl DoubleEndedIterator<Item = &Stage> {
         (self.sealed.iter()).chain(self.unmarked.iter().map(|unmarked| &unmarked.stage))
+    }
+
+    /// The longest leases that a holder of one of those may have out.
+    pub(crate) fn leases(&self) -> Leases {
+        (self.stages().map(|stage| stage.line.leases())).fold(Leases::Off, Leases::max)
     }
 
     /// Oldest first.

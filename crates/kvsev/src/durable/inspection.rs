@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::path::Path;
 
+use kvsev_core::lease::Leases;
 use kvsev_merkle::{Export, Map};
 
 use super::backup;
 use super::hearing::{Inquest, Loaded};
 use crate::anchor::{Daemon, Founder};
 use crate::annex::{self, Annex};
+use crate::clock::Clock;
 use crate::disk::snapshot::{PIECE, Prologue};
 use crate::disk::{DiskFile, Replay};
 use crate::error::{Damage, Error, Finding, Opened};
@@ -48,6 +50,7 @@ impl Loaded {
         mut self,
         witness: Option<&Watch>,
         visit: Option<(Founder, Option<Daemon>)>,
+        clock: &Clock,
     ) -> Result<Inspection, Error> {
         let inquest = match visit {
             Some((founder, Some(mut daemon))) => self.question(&founder, &mut daemon)?,
@@ -56,6 +59,9 @@ impl Loaded {
         let reading = witness.map(|witness| witness.turn().read()).transpose()?;
         let verdict = self.judge(reading.and_then(|it| it.head), &inquest)?;
         let (opened, unmarked) = self.conclude(verdict, &inquest)?;
+        // A running copy may not have shown this version yet, and still serves the last under a lease.
+        let witnessed = reading.map_or(Leases::Off, |it| it.leases);
+        clock.pause(Leases::Off.wait_for(witnessed.max(self.replay.leases())))?;
         unmarked.inspect(|&index| self.replay.settle(index));
         let prologue = Prologue {
             stage: self.replay.sealed.clone().ok_or(Finding::WaitingRequest)?,

@@ -34,6 +34,12 @@ impl Offer {
         self.witness.map_or(Leases::Off, |witness| witness.leases)
     }
 
+    /// The longest leases that an earlier holder may have out. A daemon's need not be in these files.
+    pub(super) fn earlier_leases(&self, replay: &Replay) -> Leases {
+        let at_daemon = self.daemon.map_or(Leases::Off, |_| Leases::Local);
+        at_daemon.max(self.witnessed_leases()).max(replay.leases())
+    }
+
     /// The line of a `living` Auth VM shows that the daemon is the store's, whatever its name.
     pub(super) fn check(
         &self,

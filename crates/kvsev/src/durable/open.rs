@@ -101,14 +101,11 @@ impl Rehearsed {
         }
 
         kept.end_all_but(inquest.holder.as_ref().map(|holder| holder.guest));
-        let earlier = replay.stages().map(|stage| stage.line.leases());
-        let earlier = earlier.fold(self.offer.witnessed_leases(), Leases::max);
+        let earlier = self.offer.earlier_leases(replay);
         let living = (inquest.holder.as_ref()).map_or(Leases::Off, |it| it.charter.terms.leases());
         if living > founder.leases {
             // The next opener will see only the new line, and wait only for that.
-            let wait = founder.leases.wait_for(living);
-            let until = founder.clock.now().ticks.saturating_add(wait);
-            founder.clock.wait(until).map_err(Error::Unavailable)?;
+            founder.clock.pause(founder.leases.wait_for(living))?;
         }
         // With a witness the head always moves, which stops any other copy of the store. And only
         // a new line can record that the store has left its witness, or has other leases.

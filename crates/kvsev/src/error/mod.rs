@@ -213,6 +213,11 @@ pub enum Cause {
     /// The CPU's counter has stopped or gone back, so the wait for a lease did not end.
     #[error("the CPU's counter has stopped or gone back")]
     ClockStopped,
+    /// The store has leases, and its clock is no longer good for them beside this host.
+    #[error(
+        "the store has leases, and this host or clock is not the kind that they were chosen for"
+    )]
+    ClockChanged,
     /// The operating system refused a thread.
     #[error("cannot start a thread: {0}")]
     NoThread(String),

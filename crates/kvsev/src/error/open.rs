@@ -82,7 +82,8 @@ pub enum OpenError {
     /// The store's last holder had leases, and this opening has no clock by which to wait them out.
     #[error(
         "the store's last holder had leases, and this machine's clock is not trusted to wait them \
-         out. Vouch for the clock, or end that holder and change the store's anchor on purpose"
+         out. Have that holder write once without leases, vouch for the clock, or end that holder \
+         and change the store's anchor on purpose"
     )]
     NoTrustedClock,
     /// The head that is named is not of the owner key's store.

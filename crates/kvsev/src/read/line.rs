@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use auth_protocol::owner::Confirmation;
-use kvsev_core::read::{Answer, Confirmed, Doubt, Echo, Question};
+use kvsev_core::read::{Answer, Confirmed, Doubt, Echo, Question, Rules, Witnessing};
 use parking_lot::MutexGuard;
 use snp_mailbox::{Guest, HostError};
 
@@ -11,7 +11,7 @@ use super::{Group, Reader};
 use crate::anchor::{is_fatal, repeat};
 use crate::entropy;
 use crate::error::{AuthVmLost, Cause, Error, WitnessError};
-use crate::witness::Turn;
+use crate::witness::{Turn, Watch};
 
 /// The current Auth VM, or why nothing can be confirmed now.
 pub(crate) type Wire = Result<Box<dyn Guest>, Error>;
@@ -45,17 +45,23 @@ impl Reader {
         std::mem::replace(wire, Err(error))
     }
 
+    /// The witness, if it has a say in each question. The core refuses an answer that lacks it.
+    fn strict(&self) -> Option<&Watch> {
+        let is_lax = |rules: Rules| rules.witnessing == Witnessing::Writes;
+        let has_interval = || self.version().believed.rules().is_some_and(is_lax);
+        (self.witness.as_deref()).filter(|watch| watch.is_strict() || !has_interval())
+    }
+
     pub(super) fn line(&self) -> Line<'_> {
-        let strict = self.witness.as_ref().filter(|watch| watch.is_strict());
         Line {
             reader: self,
-            turn: strict.map(|watch| watch.turn()),
+            turn: self.strict().map(|watch| watch.turn()),
             wire: self.wire.lock(),
         }
     }
 
     pub(super) fn try_line(&self) -> Option<Line<'_>> {
-        let turn = match self.witness.as_ref().filter(|watch| watch.is_strict()) {
+        let turn = match self.strict() {
             Some(watch) => Some(watch.try_turn()?),
             None => None,
         };

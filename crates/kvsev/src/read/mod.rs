@@ -14,9 +14,8 @@ use async_lock::OnceCell;
 use auth_protocol::Challenge;
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use kvsev_core::lease::Ticks;
-use kvsev_core::read::{Confirmed, Echo};
+use kvsev_core::read::{Confirmed, Echo, Keys, Pairs};
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 use snp_mailbox::Guest;
 
 pub(crate) use self::line::Wire;
@@ -24,7 +23,7 @@ use crate::anchor::Founder;
 use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::entropy;
-use crate::error::{Error, Finding};
+use crate::error::{Damage, Error, Finding};
 use crate::head::Head;
 use crate::scatter::Scattered;
 use crate::version::Version;
@@ -62,17 +61,6 @@ struct Group {
 fn echo_at(echoes: &Result<Vec<Echo>, Error>, seat: usize) -> Result<Echo, Error> {
     let echo = echoes.as_ref().map_err(Error::clone)?.get(seat).copied();
     Ok(echo.ok_or(Finding::WaitingRequest)?)
-}
-
-/// A future's keys wait on the heap, so its challenge is made from them.
-fn bind(nonce: &Challenge, keys: &[Vec<u8>]) -> Challenge {
-    let mut hasher = Sha256::new_with_prefix(nonce);
-    for key in keys {
-        hasher.update(key.len().to_le_bytes());
-        hasher.update(key);
-    }
-    let [challenge, _]: [Challenge; 2] = zerocopy::transmute!(<[u8; 32]>::from(hasher.finalize()));
-    challenge
 }
 
 impl Reader {
@@ -119,23 +107,39 @@ impl Reader {
         &self,
         look: impl FnOnce(&Version, Confirmed) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let mut heard = None;
+        self.read_after(None, look)
+    }
+
+    /// The same under no lease, for a caller that goes on to drop or to write over later records.
+    /// While a write is in doubt, a lease may still give the version before it.
+    pub(crate) fn read_afresh<T>(
+        &self,
+        look: impl FnOnce(&Version, Confirmed) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.read_after(Some(self.ask()?), look)
+    }
+
+    #[inline]
+    fn read_after<T, E: Into<Error>>(
+        &self,
+        mut heard: Option<(Challenge, Echo)>,
+        look: impl FnOnce(&Version, Confirmed) -> Result<T, E>,
+    ) -> Result<T, Error> {
         loop {
             let version = self.version();
             if let Some(confirmed) = self.confirm(&version, heard)? {
                 return look(&version, confirmed).map_err(E::into);
             }
             drop(version);
-            let challenge = entropy::fresh()?;
-            heard = Some((challenge, self.ask(challenge)?));
+            heard = Some(self.ask()?);
         }
     }
 
-    /// The same, for a look at `keys` that must not block. Under a lease it is ready at once.
-    pub(crate) async fn read_async<T, E: Into<Error>>(
+    /// A [`read`](Self::read) of `keys` that does not block. Under a lease it is ready at once.
+    pub(crate) async fn read_async<T, K: AsRef<[Vec<u8>]>>(
         &self,
-        keys: &[Vec<u8>],
-        look: impl FnOnce(&Version, Confirmed) -> Result<T, E>,
+        keys: &Keys<K>,
+        look: fn(&Pairs, &Confirmed, &K) -> Result<T, Damage>,
     ) -> Result<T, Error> {
         let mut heard = None;
         loop {
@@ -143,20 +147,20 @@ impl Reader {
             if let Some(version) = self.try_version()
                 && let Some(confirmed) = self.confirm(&version, heard)?
             {
-                return look(&version, confirmed).map_err(E::into);
+                return Ok(look(&version.pairs, &confirmed, keys.checked()?)?);
             }
             let nonce = Scattered::new(entropy::fresh()?);
-            let (echoes, seat) = self.join(bind(&nonce, keys));
+            let (echoes, seat) = self.join(keys.challenge(&nonce));
             if !self.bell.ring() {
                 return Err(Error::Closed);
             }
             let echo = echo_at(echoes.wait().await, seat)?;
-            heard = Some((bind(&nonce, keys), echo));
+            heard = Some((keys.challenge(&nonce), echo));
         }
     }
 
     pub(crate) fn head(&self) -> Result<Head, Error> {
-        self.read(|version, confirmed| version.head(&confirmed))
+        self.read_afresh(|version, confirmed| version.head(&confirmed))
     }
 
     #[inline]
@@ -190,11 +194,12 @@ impl Reader {
 
     /// Whoever finds the line free carries the question for all.
     #[cold]
-    fn ask(&self, challenge: Challenge) -> Result<Echo, Error> {
+    fn ask(&self) -> Result<(Challenge, Echo), Error> {
+        let challenge = entropy::fresh()?;
         let (echoes, seat) = self.join(challenge);
         for _ in 0..TURNS {
             if let Some(echoes) = echoes.get() {
-                return echo_at(echoes, seat);
+                return Ok((challenge, echo_at(echoes, seat)?));
             }
             match self.try_line() {
                 Some(line) => line.serve_group(),
@@ -204,7 +209,7 @@ impl Reader {
         if !self.bell.ring() {
             self.line().serve_group();
         }
-        echo_at(pollster::block_on(echoes.wait()), seat)
+        Ok((challenge, echo_at(pollster::block_on(echoes.wait()), seat)?))
     }
 
     /// Asks for futures and sleeping threads, renews leases and has heads signed, until it is stopped.

@@ -1,7 +1,7 @@
 //! The store's calls as futures, which work on any executor.
 
 use kvsev_core::Damage;
-use kvsev_core::read::{Confirmed, Pairs};
+use kvsev_core::read::{Confirmed, Keys, Pairs};
 
 use super::Store;
 use super::writes::{Mismatch, swap_result};
@@ -36,13 +36,14 @@ impl Store {
         keys: Result<K, crate::error::BadInput>,
         look: fn(&Pairs, &Confirmed, &K) -> Result<T, Damage>,
     ) -> Pending<Result<T, Error>> {
-        let store = self.clone();
+        let (store, keys) = (self.clone(), keys.map(Keys::new));
         Pending::new(async move {
             let keys = keys?;
-            store.until_earlier_writes(Some(keys.as_ref())).await?;
-            let read = (store.reader())
-                .read_async(keys.as_ref(), |it, under| look(&it.pairs, &under, &keys));
-            store.0.alarm.watch(read.await)
+            if store.acknowledges_early() {
+                let intact = store.0.alarm.watch(keys.checked().map_err(Error::from))?;
+                store.until_earlier_writes(Some(intact.as_ref())).await?;
+            }
+            (store.0.alarm).watch(store.reader().read_async(&keys, look).await)
         })
     }
 

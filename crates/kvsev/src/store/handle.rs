@@ -72,7 +72,7 @@ impl Store {
     ) -> Result<Self, Error> {
         let (contents, durable) = restored.unzip();
         let (map, earlier) = contents.unwrap_or_default();
-        let believed = founder.show(line.epoch, &line.terms, line.earlier_leases);
+        let believed = founder.show(line.epoch, founder.rules(&line.terms), line.earlier_leases);
         let protection = Protection::new(line.attested.platform, &founder);
         let version = Version {
             believed: believed.inspect_err(|_| durable.iter().for_each(|it| it.close()))?,

@@ -1,5 +1,6 @@
 //! What the store can show to someone who does not trust its process.
 
+use kvsev_core::read::Keys;
 use kvsev_receipt::{Receipt, SignedHead};
 
 use super::Store;
@@ -103,11 +104,17 @@ impl Store {
     }
 
     fn pending_receipt(&self, key: &[u8], nonce: Nonce, since: Since) -> PendingReceipt {
-        let (store, key) = (self.clone(), check_key(key).map(|()| [key.to_vec()]));
+        let (store, key) = (
+            self.clone(),
+            check_key(key).map(|()| Keys::new([key.into()])),
+        );
         Pending::new(async move {
             let key = key?;
-            store.until_earlier_writes(Some(&key)).await?;
-            (store.0.alarm).watch(store.issue(&key[0], nonce, since).await)
+            let issued = async {
+                store.until_earlier_writes(Some(key.checked()?)).await?;
+                store.issue(&key.checked()?[0], nonce, since).await
+            };
+            store.0.alarm.watch(issued.await)
         })
     }
 

@@ -4,6 +4,7 @@ use std::iter::FusedIterator;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
+use kvsev_core::read::Keys;
 use kvsev_schema::{AsKey, Key, Prefix, Sample, Undecodable, namespace};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -77,12 +78,14 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
         K: 'static,
         V: 'static,
     {
-        let (map, store, key) = (self.clone(), store.clone(), self.stored_key(key));
+        let (map, store) = (self.clone(), store.clone());
+        let bound = Keys::new([self.stored_key(key)]);
         Pending::new(async move {
             // To read again is to wait out a handover, on the store's own thread.
             loop {
-                if let Some(value) = store.get_async(&key).await? {
-                    return Ok(Some(map.decode_value(&key, &value)?));
+                let [key] = bound.checked()?;
+                if let Some(value) = store.get_async(key).await? {
+                    return Ok(Some(map.decode_value(key, &value)?));
                 }
                 if let Some(checked) = try_check(&map.sample(key.clone()), &store).await {
                     return checked.map(|()| None);

@@ -114,8 +114,9 @@ impl Crossing {
     ) -> Result<(), Error> {
         // Freeing the old VM overlaps the wait.
         self.current = None;
-        if held.turn.is_none() && held.wire.is_none() {
-            held.turn = reader.witness.as_ref().map(|watch| watch.turn());
+        if let (None, Some(watch)) = (&held.turn, &reader.witness) {
+            held.wire = None;
+            held.turn = Some(watch.turn());
         }
         let wire = held.wire.get_or_insert_with(|| reader.wire());
         // The old version serves out its lease. Applying the change overlaps the rest of the wait.

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use kvsev_core::commit::Swap;
+use kvsev_core::lease::Leases;
+use kvsev_core::read::{Rules, Witnessing};
 use kvsev_core::write::Change;
 use snp_mailbox::HostError;
 
@@ -65,7 +67,14 @@ impl Sealer {
             open.crossing.commit.strand();
             (open.crossing.current, open.crossing.successor) = (None, None);
         }
-        let believed = (self.founder).show(line.epoch, &line.terms, line.terms.leases())?;
+        // The shell's own settings have no tag. In doubt, the old line had the longest leases.
+        let known = reader.version().believed.rules();
+        let strictest = Rules {
+            leases: Leases::Off,
+            witnessing: (turn.as_ref()).map_or(Witnessing::None, |_| Witnessing::Strict),
+        };
+        let earlier = known.map_or(Leases::Remote, |rules| rules.leases);
+        let believed = (self.founder).show(line.epoch, known.unwrap_or(strictest), earlier)?;
 
         let mut version = reader.version_mut();
         if let Some(open) = self.unresolved.take() {

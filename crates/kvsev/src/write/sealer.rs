@@ -126,11 +126,10 @@ impl Sealer {
 
     /// A host that has forgotten the pool has restarted, and the caller should hear of the loss.
     fn explain_no_successor(&self, cause: Cause) -> Error {
-        if cause == Cause::Host(HostError::Gone) {
-            self.reader.version().believed.end_lease();
-            if let Err(lost @ Error::AuthVmLost(_)) = self.reader.head() {
-                return lost;
-            }
+        if cause == Cause::Host(HostError::Gone)
+            && let Err(lost @ Error::AuthVmLost(_)) = self.reader.head()
+        {
+            return lost;
         }
         Error::NotApplied(cause)
     }

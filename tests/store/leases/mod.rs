@@ -1,62 +1,24 @@
 //! Where a store has leases, and what a caller sees of them. The attack lab tries to break them.
 
+mod showing;
+mod support;
+mod takeovers;
+mod waiting_keys;
+
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_lite::future::{block_on, poll_once};
-use kvsev::{Builder, Cause, Error, Outcome, OwnerKey, Store};
-use kvsev_core::lease::{Leases, Now};
+use kvsev::{Builder, OwnerKey, Store};
+use kvsev_core::lease::Now;
 use sha2::{Digest, Sha256};
 use snp_host::daemon::Daemon;
-use snp_mailbox::{Guest, Host, HostError, HostInfo, LaunchSpec, Pool};
+use snp_mailbox::Host;
 
+use self::support::{Elsewhere, LOCAL, in_memory};
 use crate::faulty_host::FaultyHost;
 use crate::support::{simulated_host, text};
 use crate::witness::Register;
-
-const LONGEST: u64 = Leases::Local.longest();
-
-/// It stands still, unless it runs. Then each reading is a lease later than the last.
-#[derive(Default)]
-struct Counter {
-    ticks: AtomicU64,
-    runs: AtomicBool,
-}
-
-/// A store that has been idle for long, and whose counter has then stopped.
-fn stopped() -> (Store, Arc<Counter>) {
-    let counter = Arc::new(Counter::default());
-    let own = counter.clone();
-    let builder = Store::builder().danger_counter(Arc::new(move || {
-        let step = LONGEST * u64::from(own.runs.load(SeqCst));
-        let ticks = own.ticks.fetch_add(step, SeqCst);
-        Now { ticks, era: 0 }
-    }));
-    counter.runs.store(true, SeqCst);
-    let store = builder.simulated().build().unwrap();
-    store.insert("key", "old").unwrap();
-    counter.runs.store(false, SeqCst);
-    counter.ticks.fetch_add(100 * LONGEST, SeqCst);
-    (store, counter)
-}
-
-/// A host that does not say under which kernel it runs.
-struct Elsewhere(snp_host::LocalHost);
-
-impl Host for Elsewhere {
-    fn info(&self) -> Result<HostInfo, HostError> {
-        Ok(self.0.info()?.with_boot_id(None))
-    }
-
-    fn launch(&self, spec: &LaunchSpec) -> Result<Box<dyn Guest>, HostError> {
-        self.0.launch(spec)
-    }
-
-    fn pool(&self, spec: &LaunchSpec) -> Result<Box<dyn Pool>, HostError> {
-        self.0.pool(spec)
-    }
-}
 
 #[test]
 fn leases_are_on_only_where_the_counter_is_as_good_as_the_anchor() {
@@ -92,8 +54,9 @@ fn leases_are_on_only_where_the_counter_is_as_good_as_the_anchor() {
 
 #[test]
 fn one_question_serves_every_read_until_the_deadline() {
-    let (store, counter) = stopped();
+    let (store, counter) = in_memory();
     let before = store.stats().confirmations;
+    counter.lease(&store);
     let asked = || store.stats().confirmations - before;
     for _ in 0..100 {
         assert_eq!(text(&store, "key").unwrap(), "old");
@@ -101,17 +64,17 @@ fn one_question_serves_every_read_until_the_deadline() {
         assert_eq!(at_first_poll.unwrap().unwrap().unwrap(), b"old");
     }
     assert_eq!(asked(), 1);
-    counter.ticks.fetch_add(LONGEST, SeqCst);
+    counter.pass(LOCAL);
     assert_eq!(text(&store, "key").unwrap(), "old");
     assert_eq!(asked(), 2);
 }
 
 #[test]
 fn a_read_near_the_deadline_has_the_lease_renewed_and_an_idle_store_asks_nothing() {
-    let (store, counter) = stopped();
-    store.get("key").unwrap();
+    let (store, counter) = in_memory();
+    counter.lease(&store);
     let before = store.stats().confirmations;
-    counter.ticks.fetch_add(LONGEST - 1, SeqCst);
+    counter.pass(LOCAL - 1);
     std::thread::sleep(Duration::from_millis(50));
     assert_eq!(store.stats().confirmations, before);
 
@@ -119,23 +82,39 @@ fn a_read_near_the_deadline_has_the_lease_renewed_and_an_idle_store_asks_nothing
     let deadline = || store.danger_tamper(|_, believed| believed.lease_hint().end);
     let is_renewed = |_| {
         std::thread::sleep(Duration::from_millis(5));
-        deadline() == counter.ticks.load(SeqCst) + LONGEST
+        deadline() == counter.ticks() + LOCAL
     };
     assert!((0..6000).any(is_renewed));
 }
 
 #[test]
-fn a_write_is_not_acknowledged_while_the_counter_stands_still() {
-    let (store, counter) = stopped();
+fn no_mix_of_two_leases_or_two_tenures_revives_an_old_root() {
+    let (store, counter) = in_memory();
+    counter.lease(&store);
+    let mut old = store.danger_tamper(|_, it| it.clone());
+    counter.step(LOCAL / 8);
+    store.insert("key", "new").unwrap();
+    counter.step(0);
+    counter.pass(LOCAL);
     store.get("key").unwrap();
-    let Err(Error::Indeterminate(write)) = store.insert("key", "new") else {
-        panic!("the lease has not run out");
+    let mut new = store.danger_tamper(|_, it| it.clone());
+    let now = Now {
+        ticks: counter.ticks(),
+        era: 0,
     };
-    let said = write.to_string();
-    assert!(said.contains(&Cause::ClockStopped.to_string()), "{said}");
-    assert_eq!(text(&store, "key").unwrap(), "old");
-
-    counter.runs.store(true, SeqCst);
-    assert_eq!(store.resolve(&write).unwrap(), Outcome::Applied);
-    assert_eq!(text(&store, "key").unwrap(), "new");
+    let root = new.leased(now).unwrap().root();
+    let words = [
+        old.danger_lease().map(|it| *it),
+        new.danger_lease().map(|it| *it),
+    ];
+    let terms = [*old.danger_tenure(), *new.danger_tenure()];
+    for (mut base, mix) in
+        (0..1usize << 14).flat_map(|mix| [(old.clone(), mix), (new.clone(), mix)])
+    {
+        for (at, word) in base.danger_lease().into_iter().enumerate() {
+            *word = words[mix >> at & 1][at];
+        }
+        *base.danger_tenure() = std::array::from_fn(|at| terms[mix >> (9 + at) & 1][at]);
+        assert!(base.leased(now).is_none_or(|it| it.root() == root));
+    }
 }

@@ -55,7 +55,7 @@ impl Victim for RealStore {
                 self.write_and((key, value), attack)?.0
             }
             Some(Meddling::Dropped) => {
-                self.write_and((key, value), Store::danger_drop_queued_write)?
+                self.write_and((key, value), |store| drop(store.danger_take_queued_write()))?
                     .0
             }
             Some(Meddling::Replayed(earlier)) => {
@@ -63,7 +63,7 @@ impl Victim for RealStore {
                 let (_, put_back) =
                     self.write_and((key, earlier), Store::danger_take_queued_write)?;
                 let swap = |store: &Store| {
-                    store.danger_take_queued_write().is_some();
+                    drop(store.danger_take_queued_write());
                     put_back.map(|put_back| put_back())
                 };
                 self.write_and((key, value), swap)?.0

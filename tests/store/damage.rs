@@ -94,8 +94,13 @@ fn nothing_is_read_or_built_on_a_store_that_is_rolled_back_head_and_all() {
             store.danger_tamper(|_, epoch| *epoch = old_epoch);
             damaged_key(store.head());
         }
-        damaged_key(store.get("balance"));
-        damaged_key(store.get("debt"));
+        let named = [
+            store.get("balance"),
+            block_on(store.get_async("debt")),
+            store.transaction(|tx| tx.get("balance")),
+        ];
+        let named = named.map(|read| damaged_key(read).unwrap());
+        assert_eq!(named, [&b"balance"[..], b"debt", b"balance"]);
         damaged_key(store.len());
         damaged_key(store.prove_range(..));
         damaged_key(store.compare_and_swap("balance", Some(b"100"), None));

@@ -52,9 +52,10 @@ impl From<kvsev_merkle::Damage> for Damage {
 }
 
 impl Damage {
-    /// Damage that the map found, while working on `key` unless it names one itself.
-    pub(crate) fn in_map(damage: &kvsev_merkle::Damage, key: Option<&[u8]>) -> Self {
-        Finding::Data.at(damage.key().or(key))
+    /// The same damage, met while working on `key` unless it names one itself.
+    #[doc(hidden)]
+    pub fn or_at(self, key: Option<&[u8]>) -> Self {
+        self.found.at(self.key().or(key))
     }
 
     /// The key that was being read or written, if the call had one.

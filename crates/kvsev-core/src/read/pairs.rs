@@ -32,9 +32,9 @@ pub type Ends<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 
 impl Confirmed {
     #[inline]
-    fn accept<T>(&self, found: Lookup<T>, key: Option<&[u8]>) -> Result<T, Damage> {
+    fn accept<T>(&self, found: Lookup<T>) -> Result<T, Damage> {
         let answer = found.and_then(|found| found.confirm(&self.root));
-        answer.map_err(|damage| Damage::in_map(&damage, key))
+        Ok(answer?)
     }
 
     /// The root.
@@ -48,7 +48,7 @@ impl Confirmed {
 impl Pairs {
     #[inline]
     pub fn get(&self, under: &Confirmed, key: &[u8]) -> Result<Option<Vec<u8>>, Damage> {
-        under.accept(self.0.get(key), Some(key))
+        under.accept(self.0.get(key))
     }
 
     pub fn get_many(
@@ -56,11 +56,11 @@ impl Pairs {
         under: &Confirmed,
         keys: &[&[u8]],
     ) -> Result<Vec<Option<Vec<u8>>>, Damage> {
-        under.accept(self.0.get_many(keys), keys.first().copied())
+        under.accept(self.0.get_many(keys))
     }
 
     pub fn len(&self, under: &Confirmed) -> Result<u64, Damage> {
-        under.accept(self.0.len(), None)
+        under.accept(self.0.len())
     }
 
     pub fn range(
@@ -69,11 +69,11 @@ impl Pairs {
         ends: Ends<'_>,
         most: PageLimit,
     ) -> Result<Page, Damage> {
-        under.accept(self.0.range(ends.0, ends.1, most), None)
+        under.accept(self.0.range(ends.0, ends.1, most))
     }
 
     pub fn prove(&self, under: &Confirmed, key: &[u8]) -> Result<Proof, Damage> {
-        under.accept(self.0.prove(key), Some(key))
+        under.accept(self.0.prove(key))
     }
 
     /// `None` if the range is too large for one proof.
@@ -83,7 +83,7 @@ impl Pairs {
         ends: Ends<'_>,
     ) -> Result<Option<RangeProof>, Damage> {
         match self.0.prove_range(ends.0, ends.1) {
-            Ok(proof) => under.accept(Ok(proof), None).map(Some),
+            Ok(proof) => under.accept(Ok(proof)).map(Some),
             Err(ProveRangeError::Damage(damage)) => Err(damage.into()),
             Err(_) => Ok(None),
         }

@@ -37,7 +37,7 @@ impl Change {
                 replacement,
             }),
             Ok(_) => Err(Finding::Data.at(first_key).into()),
-            Err(PrepareError::Damage(damage)) => Err(Damage::in_map(&damage, first_key).into()),
+            Err(PrepareError::Damage(damage)) => Err(Damage::from(damage).or_at(first_key).into()),
             Err(PrepareError::Full) => Err(Fault::MapFull),
             // The batch refused any length past a limit when it was built.
             Err(_) => Err(ALTERED.into()),

@@ -76,6 +76,16 @@ pub enum Error {
     Closed,
 }
 
+impl Error {
+    /// Has damage name the key of the read that met it.
+    pub(crate) fn or_at(self, key: Option<impl AsRef<[u8]>>) -> Self {
+        match self {
+            Self::Damaged(damage) => damage.or_at(key.as_ref().map(AsRef::as_ref)).into(),
+            other => other,
+        }
+    }
+}
+
 impl From<Finding> for Error {
     fn from(finding: Finding) -> Self {
         Self::Damaged(finding.into())

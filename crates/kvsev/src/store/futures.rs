@@ -43,7 +43,9 @@ impl Store {
                 let intact = store.0.alarm.watch(keys.checked().map_err(Error::from))?;
                 store.until_earlier_writes(Some(intact.as_ref())).await?;
             }
-            (store.0.alarm).watch(store.reader().read_async(&keys, look).await)
+            let found = store.reader().read_async(&keys, look).await;
+            let first = || keys.checked().ok()?.as_ref().first();
+            (store.0.alarm).watch(found.map_err(|error| error.or_at(first())))
         })
     }
 

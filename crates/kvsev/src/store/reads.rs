@@ -121,6 +121,6 @@ impl Store {
         if self.acknowledges_early() {
             self.queue().wait_for(self.queue().early_writes(keys)?)?;
         }
-        self.0.alarm.watch(read())
+        (self.0.alarm).watch(read().map_err(|error| error.or_at(keys.and_then(<[_]>::first))))
     }
 }

@@ -102,7 +102,7 @@ impl Round {
         if let Some(unsealed) = self.draft.get(key, read_from) {
             return Ok(unsealed?);
         }
-        let (reader, confirmed) = self.confirmed()?;
-        Ok(reader.version().pairs.get(confirmed, key)?)
+        let get = |(reader, under): (&Reader, _)| Ok(reader.version().pairs.get(under, key)?);
+        (self.confirmed().and_then(get)).map_err(|error| error.or_at(Some(key)))
     }
 }

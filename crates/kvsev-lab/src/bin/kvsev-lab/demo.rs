@@ -108,8 +108,8 @@ fn roll_back(store: &Store, files: &[Stored]) -> anyhow::Result<()> {
     let text = format!("put back the store's memory of epoch {old_epoch}: pairs, tree and root");
     row("attacked", text)?;
 
-    let (key, refusal) = steps::refusal(store, files)?;
-    let key = key.escape_ascii();
+    let refusal = steps::refusal(store, files)?;
+    let key = refusal.key().unwrap_or_default().escape_ascii();
     let text =
         format!("every read of a rewritten file; no old contents came back\n\"{key}\": {refusal}");
     Ok(row("refused", text)?)

@@ -80,15 +80,12 @@ pub(super) fn rewrite<'a>(
     Ok(())
 }
 
-/// The first file's key and integrity failure, if the read of every file gives one.
-pub(super) fn refusal<'a>(
-    store: &Store,
-    files: &'a [Stored],
-) -> anyhow::Result<(&'a [u8], Damage)> {
+/// The first file's integrity failure, if the read of every file gives one.
+pub(super) fn refusal(store: &Store, files: &[Stored]) -> anyhow::Result<Damage> {
     let mut first = None;
     for file in files {
         match store.get(file.key()) {
-            Err(Error::Damaged(damage)) => first.get_or_insert((file.key(), damage)),
+            Err(Error::Damaged(damage)) => first.get_or_insert(damage),
             Err(other) => bail!("a read failed, but not for the rollback: {other}"),
             Ok(_) => bail!("the read of {:?} was answered after a rollback", file.name),
         };

@@ -5,12 +5,16 @@ use std::{env, fs, io};
 
 const SOURCE: &str = "../../crates/kvsev/src";
 
-const STAND_INS: [(&str, &str); 6] = [
+const STAND_INS: [(&str, &str); 7] = [
     ("std::thread", "shuttle::thread"),
     ("std::sync::atomic", "shuttle::sync::atomic"),
     ("pollster::", "crate::locks::"),
     ("parking_lot::", "crate::locks::"),
     ("crossbeam_utils::sync::", "crate::locks::"),
+    (
+        "&T {\n        self.0.wait()",
+        "&T { crate::locks::block_on(self.until())",
+    ),
     // Few schedules would otherwise have a reader give up its turns and sleep.
     ("in 0..TURNS", "in 0..1"),
 ];

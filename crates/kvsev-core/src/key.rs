@@ -1,8 +1,6 @@
 //! The key under which a store leaves notes to itself in untrusted memory.
 
-use aes::Aes128Enc;
-use cmac::digest::common::InnerInit;
-use cmac::{Cmac, KeyInit, Mac};
+use siphasher::sip128::SipHasher24;
 
 pub(crate) type Tag = [u8; 16];
 
@@ -30,11 +28,11 @@ pub enum Check {
     WaitFromSuccessor,
 }
 
-/// AES-CMAC, since every read checks a tag and HMAC would take twice as long. Each kind of note has
+/// SipHash-2-4 with 128 bits, since every read checks a tag and HMAC would be slow. Each kind of note has
 /// a length of its own, which keeps the kinds apart.
 #[derive(Clone)]
 pub(crate) struct Key {
-    cipher: Aes128Enc,
+    secret: [u8; 16],
     #[cfg(feature = "danger-weaken")]
     pub(crate) without: Option<Check>,
 }
@@ -42,7 +40,7 @@ pub(crate) struct Key {
 impl Key {
     pub(crate) fn new(secret: [u8; 16]) -> Self {
         Self {
-            cipher: Aes128Enc::new(&secret.into()),
+            secret,
             #[cfg(feature = "danger-weaken")]
             without: None,
         }
@@ -50,8 +48,7 @@ impl Key {
 
     #[inline]
     pub(crate) fn tag(&self, note: &[u8]) -> Tag {
-        let mac = Cmac::inner_init(&self.cipher).chain_update(note);
-        mac.finalize().into_bytes().into()
+        (SipHasher24::new_with_key(&self.secret).hash(note)).as_bytes()
     }
 
     #[inline]

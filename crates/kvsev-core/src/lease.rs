@@ -32,8 +32,8 @@ pub enum Leases {
     Remote,
 }
 
-/// Several round trips to an Auth VM on this machine: 0.4 ms at 3 GHz.
-const USEFUL: Ticks = 1_200_000;
+/// Several round trips to an Auth VM on this machine: 0.3 ms at 3 GHz.
+const SHORTEST: Ticks = 1_000_000;
 /// How far two cores' counters may be apart.
 const SKEW: Ticks = 1 << 14;
 /// How many times faster than another machine's this one's counter may run.
@@ -53,7 +53,7 @@ impl Leases {
 
     /// It never falls as the age grows. That is all that the writer's wait rests on.
     pub(crate) fn length(self, age: Ticks) -> Ticks {
-        (age / 3).min(USEFUL).max(age / 16).min(self.longest())
+        (age / 16).max(SHORTEST).min(self.longest())
     }
 
     /// How long a writer waits for the leases of an epoch that is at most this old.

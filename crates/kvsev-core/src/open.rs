@@ -106,11 +106,7 @@ impl History {
         if is_out_of_reach || self.earlier.contains(head) {
             return Ok(Place::Earlier);
         }
-        let last = self
-            .unmarked
-            .iter()
-            .map(|(head, _)| head)
-            .chain(&self.sealed);
+        let last = (self.unmarked.iter().map(|(head, _)| head)).chain(&self.sealed);
         let conflict = match last.map(|head| head.epoch.get()).max() {
             Some(found) if epoch <= found => Conflict::Forked,
             found => Conflict::RolledBack(found),

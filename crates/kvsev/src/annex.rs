@@ -88,12 +88,9 @@ pub(crate) fn stem(recorded: Option<[u8; 32]>) -> Option<[u8; 24]> {
 }
 
 /// A store that records an annex is not whole without it.
-pub(crate) fn check_at_hand(
-    recorded: Option<[u8; 32]>,
-    annex: Option<&dyn Annex>,
-) -> Result<(), Error> {
+pub(crate) fn check_at_hand(id: Option<[u8; 32]>, annex: Option<&dyn Annex>) -> Result<(), Error> {
     let why = "the store has one, and was opened without it";
-    match (held(recorded), annex) {
+    match (held(id), annex) {
         (Some(_), None) => Err(failure(io::Error::other(why))),
         _ => Ok(()),
     }

@@ -44,6 +44,7 @@ mod error;
 mod bell;
 mod clock;
 mod entropy;
+mod latch;
 mod pending;
 
 mod alarm;

@@ -3,41 +3,29 @@
 use alloc::vec::Vec;
 
 use auth_protocol::Challenge;
-use sha2::{Digest, Sha256};
 
 use super::question::challenge_of;
 use crate::damage::{Damage, Finding};
 
-/// They are bound once, when the call is made, and are checked at each use.
+/// They are copied once, when the call is made. No garbling changes both copies alike.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Keys {{ .. }}")]
-pub struct Keys<K> {
-    keys: K,
-    digest: [u8; 32],
-}
+pub struct Keys<K>(K, K);
 
-fn digest(keys: &[Vec<u8>]) -> [u8; 32] {
-    let add = |hasher: Sha256, key: &Vec<u8>| {
-        (hasher.chain_update(key.len().to_le_bytes())).chain_update(key)
-    };
-    keys.iter().fold(Sha256::new(), add).finalize().into()
-}
-
-impl<K: AsRef<[Vec<u8>]>> Keys<K> {
+impl<K: AsRef<[Vec<u8>]> + Clone> Keys<K> {
     /// Binds them.
     pub fn new(keys: K) -> Self {
-        let digest = digest(keys.as_ref());
-        Self { keys, digest }
+        Self(keys.clone(), keys)
     }
 
     /// The keys, if they have not changed.
     pub fn checked(&self) -> Result<&K, Damage> {
-        let is_intact = digest(self.keys.as_ref()) == self.digest;
-        (is_intact.then_some(&self.keys)).ok_or(Finding::WaitingRequest.into())
+        let is_intact = self.0.as_ref() == self.1.as_ref();
+        (is_intact.then_some(&self.0)).ok_or(Finding::WaitingRequest.into())
     }
 
-    /// A challenge whose echo fits no other keys, even if they are replayed with their digest.
+    /// A challenge whose echo fits no other keys, even if both copies of those are replayed.
     pub fn challenge(&self, nonce: &Challenge) -> Challenge {
-        challenge_of(nonce, &self.digest)
+        (self.0.as_ref().iter()).fold(*nonce, |so_far, key| challenge_of(&so_far, key))
     }
 }

@@ -17,24 +17,18 @@ use crate::damage::Damage;
 /// kvsev_core::read::Confirmed { root, epoch: 0 }
 /// # }
 /// ```
-#[derive(Debug, Default)]
+#[derive(Debug, Default, derive_more::From)]
 pub struct Pairs(pub(crate) Map);
 
-impl From<Map> for Pairs {
-    fn from(map: Map) -> Self {
-        Self(map)
-    }
-}
-
+type Checked<T> = Result<T, Damage>;
 type Lookup<T> = Result<Unconfirmed<T>, kvsev_merkle::Damage>;
 /// The start and the end of a range of keys.
 pub type Ends<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 
 impl Confirmed {
     #[inline]
-    fn accept<T>(&self, found: Lookup<T>) -> Result<T, Damage> {
-        let answer = found.and_then(|found| found.confirm(&self.root));
-        Ok(answer?)
+    fn accept<T>(&self, found: Lookup<T>) -> Checked<T> {
+        Ok(found?.confirm(&self.root)?)
     }
 
     /// The root.
@@ -47,41 +41,28 @@ impl Confirmed {
 #[expect(missing_docs)]
 impl Pairs {
     #[inline]
-    pub fn get(&self, under: &Confirmed, key: &[u8]) -> Result<Option<Vec<u8>>, Damage> {
+    pub fn get(&self, under: &Confirmed, key: &[u8]) -> Checked<Option<Vec<u8>>> {
         under.accept(self.0.get(key))
     }
 
-    pub fn get_many(
-        &self,
-        under: &Confirmed,
-        keys: &[&[u8]],
-    ) -> Result<Vec<Option<Vec<u8>>>, Damage> {
+    pub fn get_many(&self, under: &Confirmed, keys: &[&[u8]]) -> Checked<Vec<Option<Vec<u8>>>> {
         under.accept(self.0.get_many(keys))
     }
 
-    pub fn len(&self, under: &Confirmed) -> Result<u64, Damage> {
+    pub fn len(&self, under: &Confirmed) -> Checked<u64> {
         under.accept(self.0.len())
     }
 
-    pub fn range(
-        &self,
-        under: &Confirmed,
-        ends: Ends<'_>,
-        most: PageLimit,
-    ) -> Result<Page, Damage> {
+    pub fn range(&self, under: &Confirmed, ends: Ends<'_>, most: PageLimit) -> Checked<Page> {
         under.accept(self.0.range(ends.0, ends.1, most))
     }
 
-    pub fn prove(&self, under: &Confirmed, key: &[u8]) -> Result<Proof, Damage> {
+    pub fn prove(&self, under: &Confirmed, key: &[u8]) -> Checked<Proof> {
         under.accept(self.0.prove(key))
     }
 
     /// `None` if the range is too large for one proof.
-    pub fn prove_range(
-        &self,
-        under: &Confirmed,
-        ends: Ends<'_>,
-    ) -> Result<Option<RangeProof>, Damage> {
+    pub fn prove_range(&self, under: &Confirmed, ends: Ends<'_>) -> Checked<Option<RangeProof>> {
         match self.0.prove_range(ends.0, ends.1) {
             Ok(proof) => under.accept(Ok(proof)).map(Some),
             Err(ProveRangeError::Damage(damage)) => Err(damage.into()),
@@ -101,7 +82,7 @@ impl Pairs {
 /// None of these is an answer to a read.
 impl Pairs {
     /// The root that the map's header claims.
-    pub fn claimed_root(&self) -> Result<Root, Damage> {
+    pub fn claimed_root(&self) -> Checked<Root> {
         Ok(self.0.len()?.root())
     }
 
@@ -113,12 +94,12 @@ impl Pairs {
     }
 
     /// Begins a copy of the stored bytes, which counts once it has been hashed to a confirmed root.
-    pub fn export(&self) -> Result<Export, Damage> {
+    pub fn export(&self) -> Checked<Export> {
         Ok(Export::new(&self.0)?)
     }
 
     /// The next piece of that copy, of about `len` bytes.
-    pub fn next_piece(&self, export: &mut Export, len: usize) -> Result<Option<Vec<u8>>, Damage> {
+    pub fn next_piece(&self, export: &mut Export, len: usize) -> Checked<Option<Vec<u8>>> {
         let mut piece = Vec::new();
         let more = export.next_piece(&self.0, len, &mut piece)?;
         Ok(more.then_some(piece))

@@ -26,9 +26,7 @@ impl Change {
         hashed: &[&HashedValue],
     ) -> Result<Self, Fault> {
         let replacement = clear_first.then(Map::new);
-        let (map, base) = replacement
-            .as_ref()
-            .map_or((map, root), |empty| (empty, Map::empty_root()));
+        let (map, base) = (replacement.as_ref()).map_or((map, root), |it| (it, Map::empty_root()));
         let first_key = writes.first().map(|write| write.key);
         match map.prepare_hashed(writes, hashed) {
             Ok(update) if update.old_root() == base => Ok(Self {

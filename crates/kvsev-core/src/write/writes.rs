@@ -132,8 +132,7 @@ impl Writes {
             value_len: length(value)?.into(),
         };
 
-        self.bytes
-            .reserve(self.start.saturating_sub(self.bytes.len()) + added);
+        (self.bytes).reserve(self.start.saturating_sub(self.bytes.len()) + added);
         self.bytes.resize(self.bytes.len().max(self.start), 0);
         for part in [header.as_bytes(), key, value] {
             self.bytes.extend_from_slice(part);

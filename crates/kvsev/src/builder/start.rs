@@ -160,9 +160,8 @@ impl Builder {
     /// The best leases that the clock is good for, and those that the store takes.
     fn leases(&self, attached: &Attached, clock: snp_attach::Clock) -> (Leases, Leases) {
         let is_shared = clock == snp_attach::Clock::SharedWithHost;
-        let is_secure = clock == snp_attach::Clock::Secure;
         let worth = match Clock::IS_DIRECT {
-            true if is_secure || self.trusts_clock => Leases::Remote,
+            true if clock == snp_attach::Clock::Secure || self.trusts_clock => Leases::Remote,
             true if is_shared => Leases::Local,
             _ => Leases::Off,
         };

@@ -68,10 +68,8 @@ fn full() -> io::Error {
 
 impl Reserve {
     pub(super) fn new(directory: Option<&Path>) -> Self {
-        Self {
-            directory: directory.map(Path::to_owned),
-            space: Mutex::default(),
-        }
+        let (directory, space) = (directory.map(Path::to_owned), Mutex::default());
+        Self { directory, space }
     }
 
     fn space(&self, flags: OFlags) -> MutexGuard<'_, Space> {

@@ -117,10 +117,8 @@ impl Loaded {
             (Authority::NamedHead, self.settings.expected),
             (Authority::AuthVm, inquest.holder.as_ref().map(|it| it.head)),
         ];
-        let given = |(by, head): (_, Option<Head>)| Some((by, head?.0));
-        let verdict =
-            (self.replay.history()).judge(&Vec::from_iter(heads.into_iter().filter_map(given)));
-        verdict.map_err(|objection| self.refusal(objection))
+        let given = Vec::from_iter(heads.iter().filter_map(|&(by, head)| Some((by, head?.0))));
+        (self.replay.history().judge(&given)).map_err(|objection| self.refusal(objection))
     }
 
     fn sealed_epoch(&self) -> Option<u64> {

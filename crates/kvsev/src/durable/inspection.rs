@@ -40,10 +40,8 @@ pub struct Contents<'a> {
 
 impl Loaded {
     pub(crate) fn contents(&self) -> Contents<'_> {
-        Contents {
-            replay: &self.replay,
-            store_id: self.files.store_id,
-        }
+        let (replay, store_id) = (&self.replay, self.files.store_id);
+        Contents { replay, store_id }
     }
 
     pub(crate) fn inspect(

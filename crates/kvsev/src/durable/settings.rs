@@ -24,10 +24,7 @@ impl Settings {
     /// `None` for a store in memory.
     pub(crate) fn files(&self, owner: Option<&OwnerKey>) -> Result<Option<Files>, Error> {
         let Some(directory) = &self.directory else {
-            return match self.expected.is_some() {
-                true => Err(BadInput::NoDirectory.into()),
-                false => Ok(None),
-            };
+            return (self.expected).map_or(Ok(None), |_| Err(BadInput::NoDirectory.into()));
         };
         let owner = owner.ok_or(OpenError::NoOwnerKey)?;
         Files::new(self.disk.clone(), directory, owner.clone()).map(Some)

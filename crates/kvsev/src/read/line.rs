@@ -29,8 +29,7 @@ struct Asking(Group, Result<Vec<Echo>, Error>);
 
 impl Drop for Asking {
     fn drop(&mut self) {
-        let echoes = std::mem::replace(&mut self.1, Ok(Vec::new()));
-        self.0.echoes.get_or_init_blocking(|| echoes);
+        (self.0.echoes).set(std::mem::replace(&mut self.1, Ok(Vec::new())));
     }
 }
 
@@ -61,13 +60,9 @@ impl Reader {
     }
 
     pub(super) fn try_line(&self) -> Option<Line<'_>> {
-        let turn = match self.strict() {
-            Some(watch) => Some(watch.try_turn()?),
-            None => None,
-        };
         Some(Line {
             reader: self,
-            turn,
+            turn: (self.strict()).map_or(Some(None), |watch| watch.try_turn().map(Some))?,
             wire: self.wire.try_lock()?,
         })
     }
@@ -81,6 +76,7 @@ impl Line<'_> {
         if gathering.challenges.is_empty() && !reader.is_renewing.load(Relaxed) {
             return;
         }
+        (reader.is_crowded).store(gathering.challenges.len() > 1, Relaxed);
         let panicked = HostError::Unreachable("its code panicked".into());
         let unasked = Err(Error::Unavailable(panicked.into()));
         let mut asking = Asking(std::mem::take(&mut gathering), unasked);
@@ -105,11 +101,9 @@ impl Line<'_> {
             self.wire.as_ref().map_err(Error::clone)?;
             watch.check_within_interval(own_head().epoch())?;
         }
-        let start = reader.clock.now();
-        let own = entropy::fresh()?;
         let question = Question {
-            start,
-            own,
+            start: reader.clock.now(),
+            own: entropy::fresh()?,
             readers,
         };
         let challenge = question.challenge();

@@ -9,8 +9,8 @@ mod signer;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, TryLockError};
 use std::thread;
+use std::time::{Duration, Instant};
 
-use async_lock::OnceCell;
 use auth_protocol::Challenge;
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use kvsev_core::lease::Ticks;
@@ -25,12 +25,16 @@ use crate::clock::Clock;
 use crate::entropy;
 use crate::error::{Damage, Error, Finding};
 use crate::head::Head;
+use crate::latch::Latch;
 use crate::scatter::Scattered;
 use crate::version::Version;
 use crate::witness::Watch;
 
 /// How often a thread gives way to others before it sleeps. Waking it would cost more than that.
 const TURNS: usize = 16;
+/// An executor polls its futures one by one. They are asked for after a lull, or once they are many.
+const LULL: Duration = Duration::from_micros(10);
+const WORTH_ASKING: usize = 64;
 /// A shorter lease is over before another thread could renew it.
 const WORTH_RENEWING: Ticks = 3_000_000;
 
@@ -42,6 +46,8 @@ pub(crate) struct Reader {
     gathering: Mutex<Group>,
     orders: Mutex<Vec<signer::Order>>,
     is_renewing: AtomicBool,
+    /// Whether the last question had company.
+    is_crowded: AtomicBool,
     /// Wakes the thread that [serves](Self::serve) those who do not ask for themselves.
     bell: Bell,
     questions: AtomicU64,
@@ -49,7 +55,7 @@ pub(crate) struct Reader {
     pub(crate) witness: Option<Arc<Watch>>,
 }
 
-type Echoes = OnceCell<Result<Vec<Echo>, Error>>;
+type Echoes = Latch<Result<Vec<Echo>, Error>>;
 
 /// The readers that share the next question.
 #[derive(Default)]
@@ -71,6 +77,7 @@ impl Reader {
             gathering: Mutex::default(),
             orders: Mutex::default(),
             is_renewing: false.into(),
+            is_crowded: false.into(),
             bell: Bell::default(),
             questions: 0.into(),
             clock: founder.clock.clone(),
@@ -136,7 +143,7 @@ impl Reader {
     }
 
     /// A [`read`](Self::read) of `keys` that does not block. Under a lease it is ready at once.
-    pub(crate) async fn read_async<T, K: AsRef<[Vec<u8>]>>(
+    pub(crate) async fn read_async<T, K: AsRef<[Vec<u8>]> + Clone>(
         &self,
         keys: &Keys<K>,
         look: fn(&Pairs, &Confirmed, &K) -> Result<T, Damage>,
@@ -154,7 +161,7 @@ impl Reader {
             if !self.bell.ring() {
                 return Err(Error::Closed);
             }
-            let echo = echo_at(echoes.wait().await, seat)?;
+            let echo = echo_at(echoes.until().await, seat)?;
             heard = Some((keys.challenge(&nonce), echo));
         }
     }
@@ -197,6 +204,10 @@ impl Reader {
     fn ask(&self) -> Result<(Challenge, Echo), Error> {
         let challenge = entropy::fresh()?;
         let (echoes, seat) = self.join(challenge);
+        // A thread that asked at once would keep its core, and those that wait for it would never join.
+        if self.is_crowded.load(Relaxed) {
+            thread::yield_now();
+        }
         for _ in 0..TURNS {
             if let Some(echoes) = echoes.get() {
                 return Ok((challenge, echo_at(echoes, seat)?));
@@ -209,7 +220,7 @@ impl Reader {
         if !self.bell.ring() {
             self.line().serve_group();
         }
-        Ok((challenge, echo_at(pollster::block_on(echoes.wait()), seat)?))
+        Ok((challenge, echo_at(echoes.wait(), seat)?))
     }
 
     /// Asks for futures and sleeping threads, renews leases and has heads signed, until it is stopped.
@@ -224,7 +235,13 @@ impl Reader {
     }
 
     fn serve_waiting(&self) {
-        if self.is_renewing.load(Relaxed) || !self.gathering.lock().challenges.is_empty() {
+        let (waiting, mut seen) = (|| self.gathering.lock().challenges.len(), 0);
+        while (seen + 1..WORTH_ASKING).contains(&waiting()) {
+            let began = Instant::now();
+            seen = waiting();
+            while began.elapsed() < LULL {}
+        }
+        if self.is_renewing.load(Relaxed) || waiting() > 0 {
             self.line().serve_group();
         }
     }

@@ -6,7 +6,7 @@ use kvsev_core::read::{Confirmed, Keys, Pairs};
 use super::Store;
 use super::writes::{Mismatch, swap_result};
 use crate::batch::Batch;
-use crate::error::{Error, check_key};
+use crate::error::{BadInput, Error, check_key};
 use crate::pending::Pending;
 use crate::write::{Caller, Ticket, Transaction, Work};
 
@@ -31,9 +31,9 @@ impl Store {
         })
     }
 
-    fn read_async<K: AsRef<[Vec<u8>]> + Send + Sync + 'static, T: Send + 'static>(
+    fn read_async<K: AsRef<[Vec<u8>]> + Clone + Send + Sync + 'static, T: Send + 'static>(
         &self,
-        keys: Result<K, crate::error::BadInput>,
+        keys: Result<K, BadInput>,
         look: fn(&Pairs, &Confirmed, &K) -> Result<T, Damage>,
     ) -> Pending<Result<T, Error>> {
         let (store, keys) = (self.clone(), keys.map(Keys::new));

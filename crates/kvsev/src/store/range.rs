@@ -117,9 +117,8 @@ impl Range {
             pairs: self.page_pairs,
             bytes: PAGE_BYTES,
         };
-        let page = self
-            .store
-            .read(None, |it, under| it.pairs.range(&under, rest.get(), limit))?;
+        let page =
+            (self.store).read(None, |it, under| it.pairs.range(&under, rest.get(), limit))?;
         if let (false, Some((last_key, _))) = (page.complete, page.pairs.last()) {
             rest.0.0 = Bound::Excluded(last_key.clone());
             self.rest = Some(Ok(rest));

@@ -139,18 +139,13 @@ impl Watch {
         challenge: Challenge,
         ask: impl FnOnce(&dyn Witness) -> Result<Testimony, WitnessError>,
     ) -> Result<Testimony, WitnessError> {
-        let testimony = ask(&*self.witness).and_then(|testimony| {
-            if testimony.echo != challenge {
-                return Err(WitnessError::NotFresh);
-            }
-            // As when one address in a list is of another cluster.
-            match *self.register.get_or_init(|| testimony.register) == testimony.register {
-                true => Ok(testimony),
-                false => Err(WitnessError::NoAnswer(
-                    "another register answered in its place".into(),
-                )),
-            }
-        });
+        // As when one address in a list is of another cluster.
+        let foreign = || WitnessError::NoAnswer("another register answered in its place".into());
+        let testimony = match ask(&*self.witness) {
+            Ok(it) if it.echo != challenge => Err(WitnessError::NotFresh),
+            Ok(it) if *self.register.get_or_init(|| it.register) != it.register => Err(foreign()),
+            heard => heard,
+        };
         *self.outage.lock() = testimony.as_ref().err().cloned();
         testimony
     }
@@ -177,9 +172,8 @@ impl Turn<'_> {
 
     /// What the witness holds now.
     pub(crate) fn read(&self) -> Result<Reading, Error> {
-        let Testimony {
-            record, register, ..
-        } = self.watch.read(entropy::fresh()?)?;
+        let testimony = self.watch.read(entropy::fresh()?)?;
+        let (record, register) = (testimony.record, testimony.register);
         Ok(Reading {
             head: record.map(|record| record.head),
             leases: record.map_or(Leases::Off, |record| Leases::stamped_on(&record.mark)),
@@ -221,9 +215,7 @@ impl Turn<'_> {
         let (from, (to, mark)) = swap.send();
         let (expected, new) = (from.map(Head), WitnessRecord::new(Head(to), mark));
         let send = |witness: &dyn Witness| witness.swap(expected.as_ref(), &new, challenge);
-        let heard = watch
-            .exchange(challenge, send)
-            .map(|it| swap.hear(&challenge, word(it)));
+        let heard = (watch.exchange(challenge, send)).map(|it| swap.hear(&challenge, word(it)));
         if let Err(WitnessError::NoEffect(_)) = heard {
             swap.turned_away();
         }

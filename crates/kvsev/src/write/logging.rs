@@ -83,9 +83,7 @@ fn while_syncing<T>(
         let syncing = thread::Builder::new().spawn_scoped(scope, sync);
         let outcome = work();
         if let Ok(syncing) = syncing {
-            syncing
-                .join()
-                .unwrap_or_else(|panic| resume_unwind(panic))?;
+            (syncing.join()).unwrap_or_else(|panic| resume_unwind(panic))?;
         }
         outcome
     })

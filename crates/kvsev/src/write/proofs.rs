@@ -40,9 +40,7 @@ impl Round {
         let later = (self.proofs).split_off(self.proofs.partition_point(|one| one.part < end));
         for Wanted { part, key, reply } in std::mem::replace(&mut self.proofs, later) {
             let failure = self.draft.parts().get(part).and_then(|it| it.failure());
-            let proved = failure
-                .cloned()
-                .map_or_else(|| alarm.watch(self.prove(&key)), Err);
+            let proved = (failure.cloned()).map_or_else(|| alarm.watch(self.prove(&key)), Err);
             // Nobody waits for a dropped future.
             let _ = reply.send(proved);
         }
@@ -51,9 +49,7 @@ impl Round {
     fn prove(&mut self, key: &[u8]) -> Result<(Head, Proof), Error> {
         let (reader, confirmed) = self.confirmed()?;
         let version = reader.version();
-        Ok((
-            version.head(confirmed)?,
-            version.pairs.prove(confirmed, key)?,
-        ))
+        let proof = version.pairs.prove(confirmed, key)?;
+        Ok((version.head(confirmed)?, proof))
     }
 }

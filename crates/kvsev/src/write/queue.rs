@@ -215,7 +215,7 @@ impl Queue {
     /// Ends with `round`, and fails if a write that was acknowledged early has failed by then.
     pub(crate) async fn until(&self, round: Option<RoundEnd>) -> Result<(), Error> {
         if let Some(outcomes) = round {
-            outcomes.wait().await;
+            outcomes.until().await;
         }
         self.check_no_early_failure()
     }
@@ -306,7 +306,7 @@ impl Queue {
         let waiting = state.open.jobs.saturating_sub(state.early.len());
         drop(state);
         if let Some(round) = round {
-            round.outcomes.get_or_init_blocking(|| outcomes);
+            round.outcomes.set(outcomes);
         }
         waiting
     }
@@ -319,8 +319,7 @@ impl Queue {
         let jobs = std::mem::take(&mut state.jobs);
         drop((state, jobs));
         for round in rounds.into_iter().flatten() {
-            let closed = || vec![Err(Error::Closed); round.jobs];
-            round.outcomes.get_or_init_blocking(closed);
+            round.outcomes.set(vec![Err(Error::Closed); round.jobs]);
         }
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use async_lock::OnceCell;
 use kvsev_core::write::{Binding, Echo, Verdict};
 
 use crate::alarm::Alarm;
 use crate::error::{Error, Finding};
+use crate::latch::Latch;
 use crate::scatter::Scattered;
 
 /// The outcome of each job of one round, by position, once the round is over.
-pub(super) type Outcomes = OnceCell<Vec<Result<Echo, Error>>>;
+pub(super) type Outcomes = Latch<Vec<Result<Echo, Error>>>;
 
 pub(crate) struct Ticket {
     pub(super) outcomes: Arc<Outcomes>,
@@ -21,13 +21,13 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     pub(crate) fn wait(self) -> Result<Verdict, Error> {
-        self.open(pollster::block_on(self.outcomes.wait()), &self.binding)
+        self.open(self.outcomes.wait(), &self.binding)
     }
 
     pub(crate) fn settled(self) -> impl Future<Output = Result<Verdict, Error>> + Send {
         // A future lies on the heap, often where the last one lay.
         let binding = Scattered::new(self.binding);
-        async move { self.open(self.outcomes.wait().await, &binding) }
+        async move { self.open(self.outcomes.until().await, &binding) }
     }
 
     fn open(&self, outcomes: &[Result<Echo, Error>], own: &Binding) -> Result<Verdict, Error> {

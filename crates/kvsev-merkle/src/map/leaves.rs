@@ -5,7 +5,8 @@ use super::hashed_value::append_and_hash;
 use super::memory::{detach, narrow, prefetch};
 use super::records::{Entry, Records};
 use super::sha::{self, Block};
-use crate::layout::{Digest, LIVE_HEAD_LEN, MAX_INLINE_LEN, SENTINEL, domain};
+use super::tree::Row;
+use crate::layout::{LIVE_HEAD_LEN, MAX_INLINE_LEN, SENTINEL, domain};
 
 /// What a slot contributes to the tree.
 #[derive(Clone, Copy)]
@@ -237,13 +238,14 @@ impl Leaves {
     }
 
     /// Each copy's slot and digest, in slot order.
-    pub(super) fn digests(&self) -> Vec<(u32, Digest)> {
+    pub(super) fn digests(&self) -> Row {
         let messages = self.spans.iter().map(|span| self.padded(span));
         let mut digests = Vec::with_capacity(self.spans.len());
         sha::digest_each(messages, |at, digest| {
             digests.push((self.spans[at].slot, *digest))
         });
-        digests.sort_unstable_by_key(|&(slot, _)| slot);
+        // A write's leaves come in a few ascending runs, which this sort merges.
+        digests.sort_by_key(|&(slot, _)| slot);
         digests
     }
 }

@@ -8,6 +8,7 @@ use std::ops::Bound;
 use super::Map;
 use super::error::{Damage, Fault};
 use super::leaves::{LeafId, Leaves};
+use super::memory::prefetch;
 use super::paths::Paths;
 use super::tree::Header;
 use crate::layout::{SENTINEL, is_before};
@@ -69,7 +70,7 @@ impl Map {
             Mode::Trusting => self.locate_by_hash(header, keys, leaves, &mut places),
             Mode::Wary => (0..keys.len()).collect(),
         };
-        misses.sort_by_key(|&at| keys[at]);
+        misses.sort_by_key(|&at| (keys[at], at));
 
         let mut last_gap: Option<Gap> = None;
         for group in misses.chunks(GROUP) {
@@ -112,24 +113,37 @@ impl Map {
         places: &mut Vec<Located>,
     ) -> Vec<usize> {
         let size = header.counts.size;
-        let mut misses = Vec::new();
+        let (mut hints, mut misses) = (Vec::with_capacity(keys.len()), Vec::new());
         for (first, keys) in (0..).step_by(GROUP).zip(keys.chunks(GROUP)) {
-            let (mut hashes, mut slots) = ([0; GROUP], [None; GROUP]);
+            let mut hashes = [0; GROUP];
             for (hash, key) in hashes.iter_mut().zip(keys) {
                 *hash = self.hashes.hash(key);
                 self.hashes.prefetch(*hash, size);
             }
-            for (slot, &hash) in slots.iter_mut().zip(&hashes[..keys.len()]) {
-                *slot = self.hashes.candidates(hash, size).next();
-                slot.inspect(|&slot| self.records.prefetch_entry(slot));
+            for (at, &hash) in (first..).zip(&hashes[..keys.len()]) {
+                match self
+                    .hashes
+                    .candidates(hash, size)
+                    .next()
+                    .zip(u32::try_from(at).ok())
+                {
+                    Some((slot, at)) => hints.push(u64::from(slot) << 32 | u64::from(at)),
+                    None => misses.push(at),
+                }
             }
-            slots[..keys.len()]
-                .iter()
-                .flatten()
-                .for_each(|&slot| self.records.prefetch_body(slot));
-            for ((at, &key), slot) in (first..).zip(keys).zip(slots) {
-                match slot.and_then(|slot| leaves.copy(&self.records, slot).ok()) {
-                    Some(id) if leaves.get(id).key() == Some(key) => {
+        }
+        // Every later step wants the copies in slot order.
+        hints.sort_unstable();
+        let unpack = |&hint: &u64| ((hint >> 32) as u32, hint as u32 as usize);
+        for group in hints.chunks(GROUP).map(|group| group.iter().map(unpack)) {
+            for (slot, at) in group.clone() {
+                self.records.prefetch_entry(slot);
+                prefetch(keys[at]);
+            }
+            (group.clone()).for_each(|(slot, _)| self.records.prefetch_body(slot));
+            for (slot, at) in group {
+                match leaves.copy(&self.records, slot).ok() {
+                    Some(id) if leaves.get(id).key() == Some(keys[at]) => {
                         places.push((at, Place::Found(id)))
                     }
                     copied => {

@@ -5,13 +5,15 @@
 //!
 //! | Stored, and untrusted | Copied, then checked | Operations |
 //! |---|---|---|
-//! | `records`, `tree`, `hash_index`, `order`, all in `memory` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `update`; `export`, `import`, `scrub` |
+//! | `records`, `tree`, `hash_index`, `order`, all in `memory` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `scrub` |
 
+mod climb;
 mod error;
 mod export;
 mod hash_index;
 mod hashed_value;
 mod import;
+mod join;
 mod leaves;
 mod links;
 mod locate;

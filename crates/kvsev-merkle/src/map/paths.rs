@@ -1,4 +1,4 @@
-//! One checked copy of every node above a set of slots.
+//! One checked copy of every node above a set of slots, for a read.
 
 use std::collections::VecDeque;
 
@@ -17,9 +17,6 @@ pub(super) struct Paths {
 #[derive(Clone, Copy)]
 struct Position {
     level: u8,
-    /// Whether the node is in the stored tree, and not one that growth adds.
-    stored: bool,
-    changed: bool,
     index: u32,
     /// Where the parent's copy is. For the top node this is past the end.
     parent: usize,
@@ -35,49 +32,13 @@ struct Claim {
 impl Paths {
     /// Copies the nodes above `leaves`, and checks that all of them lead to `header`.
     pub(super) fn check(tree: &Tree, header: &Header, leaves: &Leaves) -> Result<Self, Fault> {
-        Self::check_for_growth(tree, header, leaves, header.counts.size)
-    }
-
-    /// The checked copies of the nodes above one slot, from the bottom up.
-    pub(super) fn above_one(slot: u32, nodes: &[Node]) -> Self {
-        let mut copies = Nodes::at_least(nodes.len());
-        copies.copy_from_slice(nodes);
-        let mut index = slot;
-        let position = |level: u8| {
-            index /= ARITY;
-            Position {
-                level,
-                stored: true,
-                changed: false,
-                index,
-                parent: usize::from(level) + 1,
-            }
-        };
-        Self {
-            positions: (0..)
-                .zip(nodes)
-                .map(|(level, _)| level)
-                .map(position)
-                .collect(),
-            nodes: copies,
-        }
-    }
-
-    /// Also covers the slots that growth to `new_size` adds.
-    pub(super) fn check_for_growth(
-        tree: &Tree,
-        header: &Header,
-        leaves: &Leaves,
-        new_size: u32,
-    ) -> Result<Self, Fault> {
         let size = header.counts.size;
         let digests = leaves.digests();
         // This keeps the slots below in ascending order.
         if digests.last().is_some_and(|&(slot, _)| slot >= size) {
             return Err(Fault::Link);
         }
-        let slots = digests.iter().map(|&(slot, _)| slot).chain(size..new_size);
-        let positions = positions(slots, size, new_size);
+        let positions = positions(digests.iter().map(|&(slot, _)| slot), size);
         let nodes = Nodes::at_least(positions.len());
         let mut paths = Self { positions, nodes };
 
@@ -103,7 +64,6 @@ impl Paths {
         mut claims: VecDeque<Claim>,
     ) -> Result<(), Fault> {
         let Self { positions, nodes } = self;
-        let depth = child_counts(header.counts.size).count();
         let prefetch = |position: &Position| tree.prefetch(position.level.into(), position.index);
         let mut coming = positions.iter();
         coming.by_ref().take(LANES).for_each(prefetch);
@@ -113,27 +73,19 @@ impl Paths {
             nodes[start..].fill(Node::empty());
             for (position, node) in group.iter().zip(&mut nodes[start..]) {
                 coming.by_ref().take(1).for_each(prefetch);
-                if position.stored {
-                    tree.copy(position.level.into(), position.index, node)?;
-                } else if (position.level.into(), position.index) == (depth, 0) {
-                    // The tree gains a level, and its old top becomes a first child.
-                    node.set_child(0, &header.top);
-                }
+                tree.copy(position.level.into(), position.index, node)?;
             }
             sha::digest_each(nodes[start..].iter().map(Node::message), |lane, &digest| {
                 let Position {
-                    stored,
                     parent,
                     index: position,
                     ..
                 } = group[lane];
-                if stored {
-                    claims.push_back(Claim {
-                        parent,
-                        position,
-                        digest,
-                    });
-                }
+                claims.push_back(Claim {
+                    parent,
+                    position,
+                    digest,
+                });
             });
             while let Some(claim) = claims.front().filter(|claim| claim.parent < nodes.len()) {
                 if *nodes[claim.parent].child(claim.position) != claim.digest {
@@ -167,70 +119,14 @@ impl Paths {
             .partition_point(|node| (node.level.into(), node.index) < parent);
         self.nodes[at].child(position)
     }
-
-    /// Puts new leaves into covered slots, and returns the new top digest if there were any.
-    ///
-    /// Every other digest is the very copy that was checked, so a write cannot launder damage.
-    pub(super) fn replace(&mut self, leaves: &Leaves) -> Option<Digest> {
-        let mut at = 0;
-        for (slot, digest) in leaves.digests() {
-            at = self.above(slot, at);
-            self.nodes[at].set_child(slot, &digest);
-            self.positions[at].changed = true;
-        }
-
-        let (mut start, mut top) = (0, None);
-        let mut changed = Vec::new();
-        while let Some(&Position { level, .. }) = self.positions.get(start) {
-            let end = start + self.positions[start..].partition_point(|node| node.level == level);
-            changed.clear();
-            changed.extend((start..end).filter(|&at| self.positions[at].changed));
-            let (lower, upper) = self.nodes[..self.positions.len()].split_at_mut(end);
-            sha::digest_each(
-                changed.iter().map(|&at| lower[at].message()),
-                |nth, digest| {
-                    let Position { index, parent, .. } = self.positions[changed[nth]];
-                    match upper.get_mut(parent - end) {
-                        Some(node) => {
-                            node.set_child(index, digest);
-                            self.positions[parent].changed = true;
-                        }
-                        None => top = Some(*digest),
-                    }
-                },
-            );
-            start = end;
-        }
-        top
-    }
-
-    /// Writes the changed nodes back.
-    pub(super) fn store(&self, tree: &mut Tree) {
-        for (at, (position, node)) in self.positions.iter().zip(&*self.nodes).enumerate() {
-            if let Some(coming) = self
-                .positions
-                .get(at + LANES)
-                .filter(|coming| coming.changed)
-            {
-                tree.prefetch(coming.level.into(), coming.index);
-            }
-            if position.changed {
-                tree.store(position.level.into(), position.index, node);
-            }
-        }
-    }
 }
 
-/// The ancestors of these ascending slots, in a tree that grows from `size` to `new_size`.
-fn positions(slots: impl Iterator<Item = u32>, size: u32, new_size: u32) -> Vec<Position> {
+/// The ancestors of these ascending slots, in a tree over `size` slots.
+fn positions(slots: impl Iterator<Item = u32>, size: u32) -> Vec<Position> {
     let mut positions: Vec<Position> = Vec::with_capacity(3 * slots.size_hint().0 + LANES);
-    let mut stored_children = child_counts(size);
     let mut slots = Some(slots);
     let mut below = 0..0;
-    for (level, _) in (0..).zip(child_counts(new_size)) {
-        let stored_nodes = stored_children
-            .next()
-            .map_or(0, |count| count.div_ceil(ARITY));
+    for (level, _) in (0..).zip(child_counts(size)) {
         let start = positions.len();
         let parent_of = |positions: &mut Vec<Position>, child: u32| {
             let index = child / ARITY;
@@ -238,11 +134,8 @@ fn positions(slots: impl Iterator<Item = u32>, size: u32, new_size: u32) -> Vec<
                 .last()
                 .is_none_or(|last| last.index != index)
             {
-                let stored = index < stored_nodes;
                 positions.push(Position {
                     level,
-                    stored,
-                    changed: false,
                     index,
                     parent: usize::MAX,
                 });

@@ -1,20 +1,18 @@
-//! The first half of a write: what a batch changes, and the proof of the state that it changes.
+//! The first half of a write: what a batch changes, and copies of the leaves that it builds on.
 
 use std::ops::Bound;
 
 use super::error::{Damage, Fault};
 use super::leaves::{Content, LeafId, Leaves};
 use super::locate::{Gap, Mode, Place};
-use super::paths::Paths;
 use super::tree::Header;
 use super::{Map, Write};
 use crate::layout::SENTINEL;
 
-/// The net effect of a batch. All its leaves and paths are checked copies that lead to `header`.
+/// The net effect of a batch. Its leaves are copies that have yet to be held against `header`.
 pub(super) struct Plan<'a> {
     pub(super) header: Header,
     pub(super) leaves: Leaves,
-    pub(super) paths: Paths,
     /// In slot order.
     pub(super) overwrites: Vec<(LeafId, &'a [u8])>,
     /// In slot order.
@@ -39,32 +37,6 @@ pub(super) struct Insert<'a> {
 }
 
 impl Map {
-    /// The plan for a batch of one overwrite, if it is that and nothing is amiss.
-    pub(super) fn plan_overwrite<'a>(&self, writes: &[Write<'a>]) -> Option<Plan<'a>> {
-        let &[
-            Write {
-                key,
-                value: Some(value),
-            },
-        ] = writes
-        else {
-            return None;
-        };
-        self.if_present(key, |found| {
-            let mut leaves = Leaves::with_capacity(1);
-            Some(Plan {
-                header: found.header,
-                overwrites: vec![(leaves.push(found.slot, found.leaf), value)],
-                leaves,
-                paths: Paths::above_one(found.slot, found.nodes),
-                removals: Vec::new(),
-                inserts: Vec::new(),
-                first_free: found.header.counts.first_free,
-                new_size: found.header.counts.size,
-            })
-        })
-    }
-
     /// `None` if the map has too few slots left.
     pub(super) fn plan<'a>(
         &self,
@@ -129,13 +101,9 @@ impl Map {
             });
         }
 
-        // A wary pass has checked each key's own leaves by now, so what fails here is a new slot.
-        let paths = Paths::check_for_growth(&self.tree, &header, &leaves, new_size)
-            .map_err(|fault| fault.at_known(inserts.first().map(|insert| insert.key.into())))?;
         Ok(Some(Plan {
             header,
             leaves,
-            paths,
             overwrites,
             removals,
             inserts,

@@ -1,4 +1,4 @@
-//! The second half of a write: the new leaves and the new root, from checked copies alone.
+//! The second half of a write: the new leaves, the proof of the old ones, and the new root.
 
 use std::collections::BTreeMap;
 use std::mem::replace;
@@ -7,17 +7,20 @@ use std::ptr;
 use super::Map;
 use super::error::{Fault, PrepareError};
 use super::hashed_value::HashedValue;
+use super::join::join;
 use super::leaves::{Content, Leaf, Leaves, Pair};
 use super::links::{Link, Record, relink};
 use super::locate::with_retry;
 use super::memory::{AHEAD, narrow, prefetch};
 use super::order::{Arrival, fork};
-use super::plan::Plan;
+use super::plan::{Plan, Removal};
+use super::present::Present;
 use super::records::{Entry, LargeCell};
-use super::tree::Header;
+use super::sha::{self, LANES};
+use super::tree::{Header, Row};
 use super::update::{Change, Update};
-use crate::layout::{Counts, LIVE_HEAD_LEN, MAX_INLINE_LEN, sha256};
-use crate::{MAX_KEY_LEN, MAX_VALUE_LEN};
+use crate::layout::{ARITY, Counts, LIVE_HEAD_LEN, MAX_INLINE_LEN, sha256};
+use crate::{MAX_KEY_LEN, MAX_VALUE_LEN, Root};
 
 /// One insert, overwrite or removal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,77 +55,87 @@ impl Map {
                 return Err(PrepareError::ValueTooLong { len });
             }
         }
-        let plan = match self.plan_overwrite(writes) {
-            Some(plan) => plan,
-            None => with_retry(|mode| self.plan(writes, mode))?.ok_or(PrepareError::Full)?,
-        };
-        Ok(self.carry_out(plan, hashed).map_err(Fault::anywhere)?)
+        if let &[
+            Write {
+                key,
+                value: Some(value),
+            },
+        ] = writes
+            && let Some(update) = self.if_present(key, |found| overwrite(found, value, hashed))
+        {
+            return Ok(update);
+        }
+        let update = with_retry(|mode| {
+            let update = self.plan(writes, mode)?.map(|plan| {
+                // A wary pass has checked each key's own leaves, so what fails here is a new slot.
+                let key = plan.inserts.first().map(|insert| insert.key);
+                self.carry_out(plan, hashed)
+                    .map_err(|fault| fault.at_first(key.as_slice()))
+            });
+            update.transpose()
+        });
+        update?.ok_or(PrepareError::Full)
     }
 
-    /// Fails only for a tree that is consistent with itself and that this code did not write.
     fn carry_out(&self, plan: Plan<'_>, hashed: &[&HashedValue]) -> Result<Update, Fault> {
-        let mut links = relink(&plan)?;
+        let writes = plan.overwrites.len() + plan.removals.len() + plan.inserts.len();
+        let (drafted, old_digests) = join(
+            writes,
+            || Draft::of(&plan, hashed).map(|new| (new.leaves.digests(), new)),
+            || plan.leaves.digests(),
+        );
+        let (new_digests, new) = drafted?;
         let arrivals = arrivals(&plan)
             .map(|(key, arrival)| (self.hashes.hash(key), arrival))
             .collect();
-        let Plan {
-            header,
-            leaves: old,
-            mut paths,
-            overwrites,
-            removals,
-            inserts,
-            mut first_free,
-            new_size,
-        } = plan;
-
-        let mut new = Draft::new(overwrites.len() + links.len(), hashed);
-        for (at, &(id, value)) in overwrites.iter().enumerate() {
-            if let Some(&(coming, value)) = overwrites.get(at + AHEAD) {
-                old.prefetch(coming);
-                prefetch(value);
-            }
-            let (slot, leaf) = (old.slot(id), old.get(id));
-            let next = links.remove(&slot).map_or(leaf.next, |link| link.next);
-            new.store(slot, next, leaf.key().ok_or(Fault::Link)?, value);
-        }
-        for (slot, Link { next, record }) in links {
-            match record {
-                Record::Kept(id) => new.link(slot, next, old.get(id).content),
-                Record::Inserted(key, value) => new.store(slot, next, key, value),
-                Record::Removed => new.link(slot, replace(&mut first_free, slot), Content::Free),
-            }
-        }
-        let departures = removals.iter().filter_map(|removal| {
-            Some((
-                self.hashes.hash(old.get(removal.leaf).key()?),
-                old.slot(removal.leaf),
-            ))
+        let departures = plan.removals.iter().filter_map(|&Removal { leaf, .. }| {
+            let key = plan.leaves.get(leaf).key()?;
+            Some((self.hashes.hash(key), plan.leaves.slot(leaf)))
         });
+        let departures = departures.collect();
 
-        let live = (header.counts.live as usize + inserts.len()).checked_sub(removals.len());
+        let old = plan.header;
+        let live = (old.counts.live as usize + plan.inserts.len()).checked_sub(plan.removals.len());
         let counts = Counts {
-            size: new_size,
+            size: plan.new_size,
             live: narrow(live.ok_or(Fault::Header)?),
-            first_free,
+            // Removed slots join the free list in slot order.
+            first_free: plan
+                .removals
+                .last()
+                .map_or(plan.first_free, |last| plan.leaves.slot(last.leaf)),
         };
-        let new_header = Header {
-            counts,
-            top: paths.replace(&new.leaves).unwrap_or(header.top),
-        };
+        // The next step reuses this memory. Fresh pages would cost more than its hashing.
+        drop(plan);
+        let (top, digests) = self
+            .tree
+            .rehash(&old, [old_digests, new_digests], counts.size)?;
         Ok(Update {
-            old_root: header.root(),
-            new_root: new_header.root(),
-            old_size: header.counts.size,
-            header: new_header,
-            paths,
-            changes: new.changes,
-            leaves: new.leaves,
-            long_values: new.long_values,
             arrivals,
-            departures: departures.collect(),
+            departures,
+            ..new.into_update(&old, old.root(), Header { counts, top }, digests)
         })
     }
+}
+
+/// The update for a batch of one overwrite, whose path is checked already.
+fn overwrite(found: Present<'_>, value: &[u8], hashed: &[&HashedValue]) -> Option<Update> {
+    let mut new = Draft::new(1, hashed);
+    new.store(found.slot, found.leaf.next, found.leaf.key()?, value);
+    let mut row = new.leaves.digests();
+    let mut digests = Vec::with_capacity(found.nodes.len());
+    let mut lanes = [[0; 32]; LANES];
+    for (level, mut node) in found.nodes.iter().copied().enumerate() {
+        let (position, digest) = row[0];
+        node.set_child(position, &digest);
+        sha::digest_group(&[node.message()], &mut lanes);
+        digests.push((level, replace(&mut row, vec![(position / ARITY, lanes[0])])));
+    }
+    let header = Header {
+        top: row[0].1,
+        ..found.header
+    };
+    Some(new.into_update(&found.header, found.root, header, digests))
 }
 
 /// Where each insert enters the ordered index, before any removal leaves it.
@@ -166,6 +179,50 @@ impl<'a> Draft<'a> {
             leaves: Leaves::with_capacity(count),
             changes: Vec::with_capacity(count),
             long_values: Vec::new(),
+        }
+    }
+
+    fn of(plan: &Plan<'_>, hashed: &[&'a HashedValue]) -> Result<Self, Fault> {
+        let (old, overwrites, mut first_free) = (&plan.leaves, &plan.overwrites, plan.first_free);
+        let mut links = relink(plan)?;
+        let mut new = Self::new(overwrites.len() + links.len(), hashed);
+        for (at, &(id, value)) in overwrites.iter().enumerate() {
+            if let Some(&(coming, value)) = overwrites.get(at + AHEAD) {
+                old.prefetch(coming);
+                prefetch(value);
+            }
+            let (slot, leaf) = (old.slot(id), old.get(id));
+            let next = links.remove(&slot).map_or(leaf.next, |link| link.next);
+            new.store(slot, next, leaf.key().ok_or(Fault::Link)?, value);
+        }
+        for (slot, Link { next, record }) in links {
+            match record {
+                Record::Kept(id) => new.link(slot, next, old.get(id).content),
+                Record::Inserted(key, value) => new.store(slot, next, key, value),
+                Record::Removed => new.link(slot, replace(&mut first_free, slot), Content::Free),
+            }
+        }
+        Ok(new)
+    }
+
+    fn into_update(
+        self,
+        old: &Header,
+        old_root: Root,
+        header: Header,
+        digests: Vec<(usize, Row)>,
+    ) -> Update {
+        Update {
+            old_root,
+            new_root: header.root(),
+            old_size: old.counts.size,
+            header,
+            digests,
+            changes: self.changes,
+            leaves: self.leaves,
+            long_values: self.long_values,
+            arrivals: Vec::new(),
+            departures: Vec::new(),
         }
     }
 

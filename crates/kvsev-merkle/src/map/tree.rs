@@ -14,6 +14,9 @@ use crate::layout::{ARITY, Counts, Digest, child_counts, domain};
 pub(super) const MAX_DEPTH: usize = 14;
 const NODE_LEN: usize = ARITY as usize * size_of::<Digest>();
 
+/// Digests of one level by their positions, in ascending order.
+pub(super) type Row = Vec<(u32, Digest)>;
+
 /// A copy of the header.
 #[derive(Clone, Copy)]
 pub(super) struct Header {
@@ -151,6 +154,18 @@ impl Tree {
             .and_then(|nodes| nodes.get_mut(index))
         {
             stored.copy_from_slice(node.children());
+        }
+    }
+
+    /// Stores digests by their positions in a level.
+    pub(super) fn store_row(&mut self, level: usize, digests: &Row) {
+        let Some(nodes) = self.levels.get_mut(level) else {
+            return;
+        };
+        for (position, digest) in digests {
+            if let Some(node) = nodes.get_mut(position / ARITY) {
+                node.as_chunks_mut().0[(position % ARITY) as usize] = *digest;
+            }
         }
     }
 

@@ -8,7 +8,13 @@ use crate::Root;
 pub struct Unconfirmed<T> {
     answer: T,
     root: Root,
-    key: Option<Box<[u8]>>,
+    key: Key,
+}
+
+/// What a refusal would name. Few answers are refused, so a short key is not worth an allocation.
+enum Key {
+    Short(u8, [u8; 62]),
+    Other(Option<Box<[u8]>>),
 }
 
 impl<T> Unconfirmed<T> {
@@ -16,16 +22,20 @@ impl<T> Unconfirmed<T> {
         Self {
             answer,
             root,
-            key: None,
+            key: Key::Other(None),
         }
     }
 
     pub(super) fn about(key: &[u8], answer: T, root: Root) -> Self {
-        Self {
-            answer,
-            root,
-            key: Some(key.into()),
-        }
+        let mut short = [0; 62];
+        let key = match short.get_mut(..key.len()) {
+            Some(bytes) => {
+                bytes.copy_from_slice(key);
+                Key::Short(key.len() as u8, short)
+            }
+            None => Key::Other(Some(key.into())),
+        };
+        Self { answer, root, key }
     }
 
     /// The root that the bytes behind this answer hash to.
@@ -38,7 +48,10 @@ impl<T> Unconfirmed<T> {
         if self.root == *trusted {
             Ok(self.answer)
         } else {
-            Err(Fault::Root.at_known(self.key))
+            Err(match self.key {
+                Key::Short(len, bytes) => Fault::Root.at(&bytes[..len.into()]),
+                Key::Other(key) => Fault::Root.at_known(key),
+            })
         }
     }
 }

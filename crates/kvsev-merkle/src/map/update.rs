@@ -7,9 +7,8 @@ use super::Map;
 use super::leaves::{LeafId, Leaves};
 use super::memory::AHEAD;
 use super::order::Arrival;
-use super::paths::Paths;
 use super::records::{Entry, LargeCell};
-use super::tree::Header;
+use super::tree::{Header, Row};
 use crate::Root;
 use crate::layout::LIVE_HEAD_LEN;
 
@@ -20,7 +19,8 @@ pub struct Update {
     pub(super) new_root: Root,
     pub(super) old_size: u32,
     pub(super) header: Header,
-    pub(super) paths: Paths,
+    /// The digests that change, and their levels.
+    pub(super) digests: Vec<(usize, Row)>,
     pub(super) changes: Vec<(u32, Change)>,
     pub(super) leaves: Leaves,
     pub(super) long_values: Vec<u8>,
@@ -70,7 +70,7 @@ impl Map {
         let Update {
             old_size,
             header,
-            paths,
+            digests,
             changes,
             leaves,
             long_values,
@@ -80,7 +80,9 @@ impl Map {
         } = update;
         let size = header.counts.size;
         self.tree.set_header(&header);
-        paths.store(&mut self.tree);
+        for (level, row) in &digests {
+            self.tree.store_row(*level, row);
+        }
 
         self.records.reserve(size);
         let mut changes = changes.into_iter();

@@ -2,10 +2,10 @@
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use kvsev_merkle::PrepareError;
 use kvsev_merkle::RegionKind::{
     self, Allocator, HashIndex, Header, Nodes, OrderedIndex, Records, Slots,
 };
+use kvsev_merkle::{Map, PrepareError};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use sha2::{Digest, Sha256};
@@ -220,6 +220,16 @@ fn a_whole_old_map_answers_under_its_old_root_only() {
         Some(&b"token"[..])
     );
     assert!(!subject.try_commit([put("other", "1")]));
+}
+
+#[test]
+fn an_answer_under_another_root_is_refused_by_a_key_of_any_length() {
+    let subject = Subject::with([put("a", "1")]);
+    for key in (0..300).map(|len| Vec::from_iter((0..=u8::MAX).cycle().take(len))) {
+        let answer = subject.map.get(&key).unwrap();
+        let refusal = answer.confirm(&Map::empty_root()).unwrap_err();
+        assert_eq!(refusal.key(), Some(&key[..]));
+    }
 }
 
 /// Changes the one place in the regions of `kind` that holds `old`.

@@ -5,6 +5,7 @@ mod copies;
 mod damage;
 mod format;
 mod hints;
+mod large;
 mod model;
 mod proofs;
 mod question;

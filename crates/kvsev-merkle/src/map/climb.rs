@@ -12,6 +12,8 @@ use crate::layout::{ARITY, Digest, child_counts};
 
 /// The levels that hold nearly all of a large write's nodes, and of any write's cache misses.
 const LOW_LEVELS: usize = 4;
+/// No node of those levels straddles a multiple of this many slots.
+const SPAN: u32 = ARITY.pow(4);
 
 /// The part of one level that a write touches.
 struct Front {
@@ -38,19 +40,17 @@ impl Tree {
         let from_leaves = |old: Row, new, levels| {
             // The first nodes of a level have no hashing to hide their cache misses behind.
             for (slot, _) in old.iter().take(LANES) {
-                for level in 0..LOW_LEVELS {
-                    self.prefetch(level, slot / ARITY.pow(1 + level as u32));
+                for (level, power) in (0..LOW_LEVELS).zip(1..) {
+                    self.prefetch(level, slot / ARITY.pow(power));
                 }
             }
             let below = Vec::with_capacity(2 * MAX_DEPTH);
             self.climb(header, Front { old, new, below }, 0..levels)
         };
-        // No node of the low levels straddles a multiple of this.
-        let span = ARITY.pow(LOW_LEVELS as u32);
-        let front = if new.len() < SHARED_FROM || size <= span {
+        let front = if new.len() < SHARED_FROM || size <= SPAN {
             from_leaves(old, new, depth)?
         } else {
-            let (count, middle) = (new.len(), new[new.len() / 2].0 / span * span);
+            let (count, middle) = (new.len(), new[new.len() / 2].0 / SPAN * SPAN);
             let [right_old, right_new] = [&mut old, &mut new]
                 .map(|row| row.split_off(row.partition_point(|&(slot, _)| slot < middle)));
             let (left, right) = join(

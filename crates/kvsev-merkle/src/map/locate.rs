@@ -121,27 +121,21 @@ impl Map {
                 self.hashes.prefetch(*hash, size);
             }
             for (at, &hash) in (first..).zip(&hashes[..keys.len()]) {
-                match self
-                    .hashes
-                    .candidates(hash, size)
-                    .next()
-                    .zip(u32::try_from(at).ok())
-                {
-                    Some((slot, at)) => hints.push(u64::from(slot) << 32 | u64::from(at)),
+                match self.hashes.candidates(hash, size).next() {
+                    Some(slot) => hints.push((slot, at)),
                     None => misses.push(at),
                 }
             }
         }
         // Every later step wants the copies in slot order.
-        hints.sort_unstable();
-        let unpack = |&hint: &u64| ((hint >> 32) as u32, hint as u32 as usize);
-        for group in hints.chunks(GROUP).map(|group| group.iter().map(unpack)) {
-            for (slot, at) in group.clone() {
+        hints.sort_unstable_by_key(|&(slot, _)| slot);
+        for group in hints.chunks(GROUP) {
+            for &(slot, at) in group {
                 self.records.prefetch_entry(slot);
                 prefetch(keys[at]);
             }
-            (group.clone()).for_each(|(slot, _)| self.records.prefetch_body(slot));
-            for (slot, at) in group {
+            (group.iter()).for_each(|&(slot, _)| self.records.prefetch_body(slot));
+            for &(slot, at) in group {
                 match leaves.copy(&self.records, slot).ok() {
                     Some(id) if leaves.get(id).key() == Some(keys[at]) => {
                         places.push((at, Place::Found(id)))

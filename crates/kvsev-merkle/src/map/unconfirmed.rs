@@ -28,12 +28,12 @@ impl<T> Unconfirmed<T> {
 
     pub(super) fn about(key: &[u8], answer: T, root: Root) -> Self {
         let mut short = [0; 62];
-        let key = match short.get_mut(..key.len()) {
-            Some(bytes) => {
+        let key = match (short.get_mut(..key.len()), u8::try_from(key.len())) {
+            (Some(bytes), Ok(len)) => {
                 bytes.copy_from_slice(key);
-                Key::Short(key.len() as u8, short)
+                Key::Short(len, short)
             }
-            None => Key::Other(Some(key.into())),
+            _ => Key::Other(Some(key.into())),
         };
         Self { answer, root, key }
     }

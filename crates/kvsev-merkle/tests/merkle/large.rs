@@ -65,7 +65,7 @@ fn a_large_batch_is_refused_for_damage_under_either_thread() {
     let batch = Batch::from_iter(odd_slots.map(|slot| put(slot.to_be_bytes(), "new")));
     // Each flip is made twice, and so undone. The even slots' digests are only siblings.
     for slot in [1, 2, 4998, 4999, 5000, 5001, 9998, 9999] {
-        let digests = (0..6).map(|level| (Nodes, level, 32 * (slot / 5_usize.pow(level as u32))));
+        let digests = (0..6).map(|level| (Nodes, level as usize, 32 * (slot / 5_usize.pow(level))));
         let link = (slot % 2 == 1).then_some((Slots, 0, 16 * slot));
         for (kind, region, at) in digests.chain(link).chain([(Header, 0, 12)]) {
             subject.regions(kind)[region][at] ^= 1;

@@ -6,14 +6,11 @@
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod avx512;
-mod pieces;
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod sha_ni;
 #[cfg(test)]
 mod tests;
-
-pub use self::pieces::digest_in_lanes;
 
 pub(crate) type Block = [u8; 64];
 type Digest = [u8; 32];

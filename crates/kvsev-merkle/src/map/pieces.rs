@@ -2,7 +2,7 @@
 
 use sha2::{Digest as _, Sha256};
 
-use super::{LANES, digest_each, pad, padded_blocks};
+use super::sha::{LANES, digest_each, pad, padded_blocks};
 use crate::layout::domain;
 
 const PIECE_BLOCKS: usize = 32;
@@ -37,4 +37,36 @@ pub fn digest_in_lanes(bytes: &[u8]) -> [u8; 32] {
         digest_each(messages, |_, digest| outer.update(digest));
     }
     outer.finalize().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn digest_in_lanes_agrees_with_sha2() {
+        const PIECE: usize = 2038;
+        let sha2 = |parts: &[&[u8]]| <[u8; 32]>::from(Sha256::digest(parts.concat()));
+        let mut bytes = vec![0; 34 * PIECE];
+        StdRng::seed_from_u64(3).fill(&mut bytes[..]);
+        // Around the switch, around each number of pieces, and a last piece of every length.
+        let lengths = (0..130)
+            .chain(8190..8195)
+            .chain((1..34).flat_map(|pieces| pieces * PIECE - 1..=pieces * PIECE + 1))
+            .chain(LANES * PIECE..(LANES + 1) * PIECE);
+        for len in lengths.step_by(if cfg!(miri) { 1009 } else { 1 }) {
+            let bytes = &bytes[..len];
+            let expected = if len <= 8192 {
+                sha2(&[&[0xfd], bytes])
+            } else {
+                let pieces = bytes.chunks(PIECE).map(|piece| sha2(&[&[0xfe], piece]));
+                let pieces: Vec<_> = pieces.collect();
+                sha2(&[&[0xff], &(len as u64).to_be_bytes(), pieces.as_flattened()])
+            };
+            assert_eq!(digest_in_lanes(bytes), expected, "{len} bytes");
+        }
+    }
 }

@@ -15,7 +15,7 @@ pub fn pem(bytes: &[u8]) -> Result<Zeroizing<String>, InputError> {
     })
 }
 
-/// Reads a file as strict [PEM](pem), which must be [private](check_private) if it holds a key.
+/// Reads a file as strict [PEM](pem()), which must be [private](check_private) if it holds a key.
 ///
 /// A key among certificates is as open as they are, even if the caller reads it from another file.
 pub fn read_pem(path: &Path) -> Result<Zeroizing<String>, FileError> {

@@ -9,7 +9,6 @@ use crate::entropy;
 
 /// How many places a value may take. A replay at a fixed address fits once in so many tries.
 const PLACES: usize = 64;
-
 /// The unit in which memory is encrypted.
 const BLOCK: usize = 16;
 

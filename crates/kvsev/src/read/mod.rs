@@ -156,13 +156,13 @@ impl Reader {
             {
                 return Ok(look(&version.pairs, &confirmed, keys.checked()?)?);
             }
-            let nonce = Scattered::new(entropy::fresh()?);
-            let (echoes, seat) = self.join(keys.challenge(&nonce));
-            if !self.bell.ring() {
-                return Err(Error::Closed);
-            }
+            let sent = entropy::fresh().map(|it| Scattered::new((it, keys.challenge(&it))))?;
+            let (echoes, seat) = self.join(sent.1);
+            self.bell.ring().then_some(()).ok_or(Error::Closed)?;
             let echo = echo_at(echoes.until().await, seat)?;
-            heard = Some((keys.challenge(&nonce), echo));
+            // The echo goes unread if it must ask again, so the keys are held against it now.
+            let challenge = Some(keys.challenge(&sent.0)).filter(|it| *it == sent.1);
+            heard = Some((challenge.ok_or(Finding::WaitingRequest)?, echo));
         }
     }
 

@@ -75,10 +75,7 @@ impl Store {
     /// keeps trying by itself. After [`Error::AuthVmLost`] the answer is yours to give:
     /// [`recover`](Self::recover) to the head before the write or to the head after it.
     pub fn resolve(&self, write: &IndeterminateWrite) -> Result<Outcome, Error> {
-        let mut resent = Ok(());
-        if write.outcome().is_none() {
-            resent = self.run(Work::Resend).map(drop);
-        }
+        let resent = (write.outcome()).map_or_else(|| self.run(Work::Resend).map(drop), |_| Ok(()));
         match (write.outcome(), resent) {
             (Some(outcome), _) => Ok(outcome),
             (None, Ok(()) | Err(Error::NotApplied(_))) => Err(write.clone().into()),

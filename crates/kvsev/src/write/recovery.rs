@@ -69,12 +69,13 @@ impl Sealer {
         }
         // The shell's own settings have no tag. In doubt, the old line had the longest leases.
         let known = reader.version().believed.rules();
-        let strictest = Rules {
-            leases: Leases::Off,
-            witnessing: (turn.as_ref()).map_or(Witnessing::None, |_| Witnessing::Strict),
+        let strictest = (turn.as_ref()).map_or(Witnessing::None, |_| Witnessing::Strict);
+        let rules = Rules {
+            leases: known.map_or(Leases::Off, |it| it.leases.min(line.terms.leases())),
+            witnessing: known.map_or(strictest, |it| it.witnessing),
         };
-        let earlier = known.map_or(Leases::Remote, |rules| rules.leases);
-        let believed = (self.founder).show(line.epoch, known.unwrap_or(strictest), earlier)?;
+        let earlier = known.map_or(Leases::Remote, |it| it.leases);
+        let believed = self.founder.show(line.epoch, rules, earlier)?;
 
         let mut version = reader.version_mut();
         if let Some(open) = self.unresolved.take() {

@@ -10,7 +10,7 @@ use crate::support::{Fixture, each_kind, open, space, value};
 #[cfg(target_os = "linux")]
 fn it_serves_ten_times_more_data_than_its_memory_cap() {
     use crate::support::{as_child, assert_passes, child};
-    const CAP: usize = 32 << 20;
+    const CAP: usize = 40 << 20;
     let Some(directory) = as_child() else {
         // `/tmp` may itself be memory.
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();

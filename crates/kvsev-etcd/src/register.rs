@@ -79,8 +79,8 @@ impl Register {
         json!({ "request_range": { "key": self.key(""), "range_end": end } })
     }
 
-    /// A member that was paused can answer a plain read with old data (etcd issue 20418). A write in
-    /// either branch sends a transaction through the log, and this one's is never reached.
+    /// A member that was paused can answer a plain read with old data: <https://github.com/etcd-io/etcd/issues/20418>.
+    /// A write in either branch sends a transaction through the log, and this one's is never reached.
     pub(crate) fn read(&self, challenge: [u8; 16]) -> Value {
         let unused = self.key(UNUSED);
         json!({

@@ -41,7 +41,8 @@ pub(crate) fn in_one_round<T>(store: &Store, queue: impl FnOnce() -> T) -> T {
     let ((entered, has_entered), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
     thread::scope(|scope| {
         scope.spawn(move || {
-            let hold = |_: &mut _| {
+            let hold = |tx: &mut kvsev::Transaction| {
+                tx.danger_skip_write_check();
                 entered.send(()).unwrap();
                 released.recv().unwrap_err();
                 Ok::<_, Error>(())

@@ -83,7 +83,7 @@ fn waiting_for_a_write_inside_a_transaction_is_an_error_and_no_deadlock() {
             inner.clone().close().map(drop),
         ];
         let refused = |outcome| matches!(outcome, Err(Error::BadInput(BadInput::WouldDeadlock)));
-        Ok::<_, Error>(waits.into_iter().all(refused) && inner.get("k")?.is_none())
+        Ok::<_, Error>(waits.into_iter().all(refused))
     };
     assert!(store.transaction(body.clone()).unwrap());
     assert!(block_on(store.transaction_async(body)).unwrap());

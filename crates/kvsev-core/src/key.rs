@@ -1,6 +1,8 @@
 //! The key under which a store leaves notes to itself in untrusted memory.
 
-use siphasher::sip128::SipHasher24;
+use core::hash::Hasher;
+
+use siphasher::sip128::{Hasher128, SipHasher24};
 
 pub(crate) type Tag = [u8; 16];
 
@@ -49,6 +51,13 @@ impl Key {
     #[inline]
     pub(crate) fn tag(&self, note: &[u8]) -> Tag {
         (SipHasher24::new_with_key(&self.secret).hash(note)).as_bytes()
+    }
+
+    /// The tag of a note in parts, whose first tells where the others end.
+    pub(crate) fn tag_parts(&self, parts: &[&[u8]]) -> Tag {
+        let mut hasher = SipHasher24::new_with_key(&self.secret);
+        parts.iter().for_each(|part| hasher.write(part));
+        hasher.finish128().as_bytes()
     }
 
     #[inline]

@@ -32,7 +32,8 @@
 //! A read needs its record, its slot's entry, the nodes above that slot and the header; an absent
 //! key needs those of both neighbours. Damage elsewhere does not stop it. Either index alone finds
 //! a present key, but for the rare one that the hash index had no room for. Nothing repairs the
-//! ordered index: where it is damaged, absent keys, inserts, removals and the starts of ranges are
+//! ordered index: where it is damaged, absent keys, inserts, removals, the starts of ranges and the ends of reverse ones
+//! are
 //! found by following up to 1,024 links, and give `Damage` beyond that.
 //!
 //! # Features
@@ -61,9 +62,12 @@ pub use map::{
     Damage, MAX_RANGE_PROOF, Map, Page, PageLimit, PrepareError, ProveRangeError, Unconfirmed,
     Update, Write,
 };
-// The store's snapshots, long values, scrubs and batch digests.
+// The store's views, snapshots, long values, scrubs and batch digests.
 #[cfg(feature = "map")]
 #[doc(hidden)]
-pub use map::{Export, ExportCheck, HashedValue, Import, ScrubStep, digest_in_lanes, pairs_in};
+pub use map::{
+    Export, ExportCheck, HashedValue, Import, LEAST_PIN_LIMIT, Litter, Pin, Reading, ScrubStep,
+    Version, digest_in_lanes, pairs_in,
+};
 pub use proof::{Proof, ProofError, RangeProof, Row};
 pub use root::Root;

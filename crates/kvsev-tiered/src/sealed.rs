@@ -57,7 +57,7 @@ impl SealedIndex {
 
     /// Whatever the index does not name is free.
     pub(crate) fn take(&self, mut tier: Tier) -> Result<Arc<OpenTier>, OpenError> {
-        for pair in self.store.range(..) {
+        for pair in self.store.iter().danger_mix_versions() {
             let (key, stored) = pair.map_err(Error::from)?;
             if let Some(Entry::Located(locator)) = decode(&key, Some(stored))? {
                 tier.claim(&locator)?;
@@ -97,6 +97,7 @@ impl SealedIndex {
     #[cold]
     fn get_pinned(&self, tier: &OpenTier, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let load = |tx: &mut Transaction| -> Result<_, Error> {
+            tx.danger_skip_write_check();
             Ok(tier.load(decode(key, tx.get(key)?)?.as_ref()))
         };
         (self.store.transaction(load)?).map_err(|fault| tier.blame(fault, key))
@@ -137,6 +138,8 @@ impl SealedIndex {
         turnover.if_not = written;
         let committed = synced.map_err(Error::from).and_then(|()| {
             self.store.transaction(|tx| {
+                // These are plain writes to their callers, and removals go on when the disk is full.
+                tx.danger_skip_write_check();
                 change(tx, &mut turnover.if_applied).inspect(|_| is_staged = true)
             })
         });
@@ -173,7 +176,7 @@ impl Movable for SealedIndex {
     type Key = Vec<u8>;
 
     fn scan(&self, visit: Visit<'_, Vec<u8>>) -> Result<(), Error> {
-        for pair in self.store.range(..) {
+        for pair in self.store.iter().danger_mix_versions() {
             let (key, stored) = pair?;
             if let Some(Entry::Located(locator)) = decode(&key, Some(stored))?
                 && visit(key, locator)?.is_break()

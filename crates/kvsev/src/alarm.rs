@@ -58,6 +58,10 @@ impl Alarm {
         }
     }
 
+    pub(crate) fn is_ringing() -> bool {
+        RINGING.get()
+    }
+
     pub(crate) fn recovered(&self) {
         self.loss_reported.store(false, Relaxed);
     }

@@ -2,18 +2,20 @@
 
 use std::sync::OnceLock;
 
+use event_listener::Event;
+
 /// Threads have their own half, since the kernel wakes all of those in one call.
-pub(crate) struct Latch<T>(OnceLock<T>, async_lock::OnceCell<()>);
+pub(crate) struct Latch<T>(OnceLock<T>, Event);
 
 impl<T> Default for Latch<T> {
     fn default() -> Self {
-        Self(OnceLock::new(), Default::default())
+        Self(OnceLock::new(), Event::new())
     }
 }
 
 impl<T> Latch<T> {
     pub(crate) fn set(&self, value: T) {
-        let _ = (self.0.set(value), self.1.set_blocking(()));
+        let _ = (self.0.set(value), self.1.notify(usize::MAX));
     }
 
     pub(crate) fn get(&self) -> Option<&T> {
@@ -25,7 +27,12 @@ impl<T> Latch<T> {
     }
 
     pub(crate) async fn until(&self) -> &T {
-        self.1.wait().await;
+        if self.get().is_none()
+            && let listener = self.1.listen()
+            && self.get().is_none()
+        {
+            listener.await;
+        }
         self.0.wait()
     }
 }

@@ -21,7 +21,8 @@
 //! # Ok::<(), kvsev::Error>(())
 //! ```
 //!
-//! Start at [`Store`]. [`Protection`] says what a store's platform is worth, and [`Error`] what to
+//! Start at [`Store`], or at [`AsyncStore`] in an asynchronous program.
+//! [`Protection`] says what a store's platform is worth, and [`Error`] what to
 //! do when a call fails. [`Builder::directory`] makes a store outlive its process. Keys have up to
 //! [`MAX_KEY_LEN`] bytes and values up to [`MAX_VALUE_LEN`]; both may be empty.
 //!
@@ -49,6 +50,7 @@ mod pending;
 
 mod alarm;
 mod annex;
+mod feed;
 mod owner_key;
 mod scatter;
 mod stats;
@@ -65,6 +67,8 @@ mod version;
 mod durable;
 mod read;
 
+pub mod scan;
+
 mod write;
 
 mod upkeep;
@@ -80,13 +84,13 @@ pub mod typed;
 pub use auth_protocol::{Refusal, owner::BadReply};
 pub use kvsev_core::{Damage, open::Authority, write::MAX_BATCH_LEN};
 pub use kvsev_merkle::{MAX_KEY_LEN, MAX_VALUE_LEN, Proof, ProofError, RangeProof, Root};
-pub use kvsev_receipt::{Receipt, SignedHead};
+pub use kvsev_receipt::{self as receipt, Checker, Receipt, SignedHead};
 #[cfg(feature = "tls")]
 pub use snp_host_client::{
     Credentials as HostCredentials, CredentialsError as HostCredentialsError,
 };
-pub use snp_mailbox::{Host, HostError, Platform};
-pub use snp_verify::{Crl, Policy, VcekSource};
+pub use snp_mailbox::{self as host, Guest, Host, HostError, HostInfo, LaunchSpec, Platform, Pool};
+pub use snp_verify::{self as verify, Crl, Policy, VcekSource};
 
 pub use crate::anchor::auth_vm_measurement;
 pub use crate::batch::Batch;
@@ -101,16 +105,21 @@ pub use crate::durable::Inspection;
 #[doc(hidden)]
 pub use crate::entropy::fresh as fresh_bytes;
 pub use crate::error::{
-    AuthVmLost, BadInput, Cause, Error, FileError, FileProblem, IndeterminateWrite, OpenError,
-    Opened, Outcome, StartError, Superseded, WitnessError,
+    AuthVmLost, BadInput, Cause, Error, FileError, FileProblem, IndeterminateWrite, Lagged,
+    OpenError, Opened, Outcome, Remedy, StartError, Superseded, WitnessError,
 };
+pub use crate::feed::WATCH_BUFFER;
 pub use crate::head::{Head, ParseHeadError};
 pub use crate::owner_key::{OwnerKey, ParseOwnerKeyError};
 pub use crate::pending::Pending;
 pub use crate::protection::Protection;
+pub use crate::scan::KeyRange;
 pub use crate::scrub::Scrub;
 pub use crate::stats::Stats;
-pub use crate::store::{Acknowledge, KeyRange, Mismatch, Range, Repair, Store};
+pub use crate::store::{
+    Acknowledge, AsyncRange, AsyncStore, AsyncView, AsyncWatch, Changes, Mismatch, Range, Repair,
+    Store, View, Watch,
+};
 pub use crate::witness::{Testimony, Witness, WitnessRecord};
 pub use crate::write::Transaction;
 #[doc(hidden)]

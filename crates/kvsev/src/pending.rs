@@ -1,4 +1,4 @@
-//! The future that every asynchronous call returns.
+//! The future that each `_async` call returns.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};

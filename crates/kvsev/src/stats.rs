@@ -18,6 +18,8 @@ pub struct Stats {
     pub queued_bytes: usize,
     /// Bytes that the map takes: pairs, tree and indexes.
     pub memory_bytes: usize,
+    /// Bytes of earlier versions that are kept, besides, for views, scans and a snapshot under way.
+    pub view_bytes: usize,
     /// Booted successors that wait in the pool of the embedded KVM host. Other hosts do not say.
     pub pool_depth: Option<u64>,
     /// Whether the witness answered when it was last asked, if the store has one.

@@ -1,6 +1,10 @@
 //! The attack lab's way into a store's memory.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use kvsev_core::read::Believed;
+use kvsev_core::write::Bulletin;
 use kvsev_merkle::Map;
 use snp_mailbox::Guest;
 
@@ -36,6 +40,14 @@ impl Store {
             });
             attack(regions.collect())
         })
+    }
+
+    /// Hands over the changes that wait for watchers, oldest first.
+    pub fn danger_tamper_changes<T>(
+        &self,
+        attack: impl FnOnce(&mut VecDeque<Arc<Bulletin>>) -> T,
+    ) -> T {
+        self.feed().tamper(attack)
     }
 
     /// Takes the last job out of the queue, and returns what puts it at the queue's end again.

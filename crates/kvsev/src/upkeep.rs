@@ -5,14 +5,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use kvsev_merkle::Export;
+
 use crate::alarm::Alarm;
 use crate::disk::snapshot::{PIECE, Prologue};
 use crate::disk::{DiskFile, Replay, Stage};
 use crate::durable::{Durable, backup};
-use crate::error::{Error, FileError, FileProblem, Finding};
+use crate::error::{Error, FileError, FileProblem};
 use crate::head::Head;
-use crate::read::Reader;
-use crate::version::Frozen;
+use crate::read::{Hold, Reader};
 use crate::write::Queue;
 
 #[derive(Clone)]
@@ -23,29 +24,6 @@ pub(crate) struct Upkeep {
     pub(crate) alarm: Arc<Alarm>,
 }
 
-/// A version that stays readable, a piece at a time, while the store moves on.
-struct Still<'a>(&'a Reader);
-
-impl Iterator for Still<'_> {
-    type Item = Result<Vec<u8>, Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let version = self.0.version();
-        let Some(Frozen { export, pairs }) = &mut *version.frozen.lock() else {
-            return Some(Err(Finding::WaitingRequest.into()));
-        };
-        let piece = (pairs.as_ref().unwrap_or(&version.pairs)).next_piece(export, PIECE);
-        piece.map_err(Error::from).transpose()
-    }
-}
-
-impl Drop for Still<'_> {
-    fn drop(&mut self) {
-        let frozen = self.0.version().frozen.lock().take();
-        drop(frozen);
-    }
-}
-
 impl Upkeep {
     /// Waits until no other upkeep is under way.
     fn begin(&self) -> Result<impl Sized, Error> {
@@ -54,25 +32,38 @@ impl Upkeep {
         self.durable.begin_upkeep()
     }
 
-    /// The caller has begun upkeep, so there is no other.
-    fn freeze(&self) -> Result<(Still<'_>, Prologue), Error> {
-        self.reader.read_afresh(|version, confirmed| {
+    /// The latest version, to be read a piece at a time while the store moves on.
+    fn freeze(&self) -> Result<(impl Iterator<Item = Result<Vec<u8>, Error>>, Prologue), Error> {
+        let (held, prologue) = self.reader.read_afresh(|version, confirmed| {
             let (head, line) = (version.head(&confirmed)?, version.terms.clone());
             self.durable.head_is_shown(&head);
-            let (export, pairs) = (version.pairs.export()?, None);
-            *version.frozen.lock() = Some(Frozen { export, pairs });
             let (stage, earlier) = (Stage { head, line }, version.earlier.clone());
-            Ok((Still(&self.reader), Prologue { stage, earlier }))
+            Ok((
+                version.pairs.hold(&confirmed, false),
+                Prologue { stage, earlier },
+            ))
+        })?;
+        let (reader, mut export) = (self.reader.clone(), Export::default());
+        let hold = Hold { held, reader };
+        let next = move || (hold.look(|it| it.next_piece(&mut export, PIECE))).transpose();
+        Ok((std::iter::from_fn(next), prologue))
+    }
+
+    /// Runs `work` between two seals. It must go on when the disk is full.
+    fn between_seals<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        self.queue.transact(|tx| {
+            tx.danger_skip_write_check();
+            work()
         })
     }
 
     /// Writes a snapshot, and removes the files that it replaces.
     pub(crate) fn snapshot(&self) -> Result<Head, Error> {
         let _upkeep = self.begin()?;
-        // Between two seals, so that the new log begins where the snapshot ends.
-        let (((still, prologue), number), live) = self.queue.transact(|_| {
+        // The new log begins where the snapshot ends.
+        let (((still, prologue), number), live) = self.between_seals(|| {
             let live = self.reader.version().live();
-            Ok::<_, Error>((self.durable.begin_snapshot(live, || self.freeze())?, live))
+            Ok((self.durable.begin_snapshot(live, || self.freeze())?, live))
         })?;
         let head = prologue.stage.head;
         let written = self.durable.write_snapshot((number, live), prologue, still);
@@ -95,11 +86,11 @@ impl Upkeep {
     /// Has the files record another annex. Only a snapshot or a new line can.
     pub(crate) fn record_annex(&self, id: Option<[u8; 32]>) -> Result<(), Error> {
         let replace = |id| {
-            self.queue.transact(|_| {
+            self.between_seals(|| {
                 let terms = &mut self.reader.version_mut().terms;
                 let ties = terms.ties();
                 terms.retie(ties.with_annex(id))?;
-                Ok::<_, Error>(ties.annex())
+                Ok(ties.annex())
             })
         };
         let before = replace(id)?;
@@ -124,7 +115,7 @@ impl Upkeep {
         for _ in 0..3 {
             self.durable.catch_up(&mut replay)?;
         }
-        self.queue.transact(|_| {
+        self.between_seals(|| {
             self.durable.catch_up(&mut replay)?;
             if let Some(last) = replay.unmarked.len().checked_sub(1) {
                 replay.settle(last);
@@ -151,7 +142,7 @@ impl Upkeep {
         let old_pairs = self.reread(true, |replay, stage| {
             let mut version = self.reader.version_mut();
             (version.terms, version.earlier) = (stage.line, replay.earlier);
-            std::mem::replace(&mut version.pairs, replay.map.into())
+            version.pairs.replace(replay.map)
         });
         // They take time to free, so that happens after the writers' turn has come again.
         old_pairs.map(drop)

@@ -1,12 +1,10 @@
 //! One version of the store, all of it in untrusted memory.
 
-use kvsev_core::read::{Believed, Confirmed, Pairs};
-use kvsev_core::write::Change;
-use kvsev_merkle::Export;
-use parking_lot::Mutex;
+use kvsev_core::read::{Believed, Confirmed, Ends, Pairs};
+use kvsev_merkle::{Proof, RangeProof};
 
 use crate::anchor::{Attested, LineTerms};
-use crate::error::Error;
+use crate::error::{BadInput, Error};
 use crate::head::{Earlier, Head};
 
 pub(crate) struct Version {
@@ -15,14 +13,6 @@ pub(crate) struct Version {
     pub(crate) earlier: Earlier,
     pub(crate) attested: Attested,
     pub(crate) terms: LineTerms,
-    pub(crate) frozen: Mutex<Option<Frozen>>,
-}
-
-/// An earlier version that is on its way to a file.
-pub(crate) struct Frozen {
-    pub(crate) export: Export,
-    /// The pairs that it is read from, once those are no longer the store's.
-    pub(crate) pairs: Option<Pairs>,
 }
 
 /// A snapshot that does not fit otherwise keeps only this many of the earlier heads.
@@ -48,7 +38,7 @@ impl Version {
     }
 
     #[cfg(feature = "serde")]
-    pub(crate) fn first_key_hint(&self, ends: kvsev_core::read::Ends<'_>) -> Option<Vec<u8>> {
+    pub(crate) fn first_key_hint(&self, ends: Ends<'_>) -> Option<Vec<u8>> {
         self.pairs.first_key_hint(&self.believed, ends)
     }
 
@@ -60,12 +50,25 @@ impl Version {
         Ok(Head(self.believed.confirmed_head(confirmed)?))
     }
 
-    /// Returns pairs that nobody needs any more, which take time to free.
-    pub(crate) fn apply(&mut self, change: Change) -> Option<Pairs> {
-        let Some(frozen @ Frozen { pairs: None, .. }) = self.frozen.get_mut() else {
-            return self.pairs.apply(change, None);
-        };
-        frozen.pairs = self.pairs.apply(change, Some(&mut frozen.export));
-        None
+    pub(crate) fn prove(&self, under: &Confirmed, key: &[u8]) -> Result<(Head, Proof), Error> {
+        Ok((self.head(under)?, self.pairs.prove(under, key)?))
+    }
+
+    pub(crate) fn prove_many(
+        &self,
+        under: &Confirmed,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<(Head, Vec<Proof>), Error> {
+        let proofs = keys.iter().map(|key| self.pairs.prove(under, key.as_ref()));
+        Ok((self.head(under)?, proofs.collect::<Result<_, _>>()?))
+    }
+
+    pub(crate) fn prove_range(
+        &self,
+        under: &Confirmed,
+        ends: Ends<'_>,
+    ) -> Result<(Head, RangeProof), Error> {
+        let proof = self.pairs.prove_range(under, ends)?;
+        Ok((self.head(under)?, proof.ok_or(BadInput::RangeTooLong)?))
     }
 }

@@ -134,14 +134,14 @@ fn audit(Model { map, root, pairs }: &Model) -> bool {
     }
     assert!(sound <= pairs.len() as u64);
 
-    let copy = Export::new(map).and_then(|mut export| {
-        let (mut import, mut piece) = (Import::new(), Vec::new());
+    let copy = || {
+        let (mut export, mut import, mut piece) = (Export::default(), Import::new(), Vec::new());
         while export.next_piece(map, 512, &mut piece)? {
             import.feed(&piece)?;
         }
         import.finish(root)
-    });
-    let copy = copy.map(|copy| assert_eq!(model::contents(&copy, root).as_ref(), Some(pairs)));
+    };
+    let copy = copy().map(|copy| assert_eq!(model::contents(&copy, root).as_ref(), Some(pairs)));
     counted && sound == pairs.len() as u64 && copy.is_ok()
 }
 

@@ -55,7 +55,7 @@ fn read_export(mut bytes: &[u8]) -> Option<([u8; 32], Vec<Row<'_>>)> {
 }
 
 fn export(map: &Map, piece_len: usize) -> Option<Vec<Vec<u8>>> {
-    let (mut export, mut piece, mut pieces) = (Export::new(map).ok()?, Vec::new(), Vec::new());
+    let (mut export, mut piece, mut pieces) = (Export::default(), Vec::new(), Vec::new());
     while export.next_piece(map, piece_len, &mut piece).ok()? {
         pieces.push(piece.clone());
     }

@@ -131,7 +131,12 @@ fn queue_all(case: &mut Case, value: &[u8]) -> Result<()> {
         block_on(poll_once(&mut write)).transpose()?;
         Ok(write)
     };
-    let queued: Result<Vec<_>> = store.transaction(|_| keys(case.size).map(queue).collect());
+    let size = case.size;
+    // The closure's own thread would be refused.
+    let queued: Result<Vec<_>> = store.transaction(|_| {
+        let queued = std::thread::scope(|it| it.spawn(|| keys(size).map(queue).collect()).join());
+        queued.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
     (queued?.into_iter()).try_for_each(|write| Ok(block_on(write)?))
 }
 

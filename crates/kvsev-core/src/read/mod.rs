@@ -5,6 +5,7 @@
 //! Believed --answered(a reader's challenge, its Echo)--> Confirmed
 //! Believed --leased(now)--> Confirmed
 //! Pairs --get(Confirmed, key)--> a value
+//! Pairs --hold(Confirmed)--> Held --at--> that version's values, while the store moves on
 //! ```
 
 mod believed;
@@ -15,5 +16,5 @@ mod question;
 
 pub use believed::{Arrival, Believed, Confirmed, Rules, Witnessing};
 pub use keys::Keys;
-pub use pairs::{Ends, Pairs};
+pub use pairs::{Ends, Held, Pairs, Sight};
 pub use question::{Answer, Doubt, Echo, Question, Word};

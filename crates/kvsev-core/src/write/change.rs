@@ -1,6 +1,6 @@
 //! The step from one version of the map to the next, prepared but not yet applied.
 
-use kvsev_merkle::{Export, HashedValue, Map, PrepareError, Root, Update, Write};
+use kvsev_merkle::{HashedValue, Litter, Map, PrepareError, Root, Update, Write};
 
 use super::{ALTERED, Fault};
 use crate::damage::{Damage, Finding};
@@ -11,8 +11,8 @@ use crate::read::Pairs;
 pub struct Change {
     old_root: Root,
     update: Update,
-    /// The map to which the update applies, if that is not the store's.
-    replacement: Option<Map>,
+    /// Whether the update applies to an empty map.
+    clear_first: bool,
 }
 
 impl Change {
@@ -25,14 +25,16 @@ impl Change {
         (clear_first, writes): (bool, &[Write<'_>]),
         hashed: &[&HashedValue],
     ) -> Result<Self, Fault> {
-        let replacement = clear_first.then(Map::new);
-        let (map, base) = (replacement.as_ref()).map_or((map, root), |it| (it, Map::empty_root()));
+        let empty = clear_first.then(Map::new);
+        let (map, base) = empty
+            .as_ref()
+            .map_or((map, root), |it| (it, Map::empty_root()));
         let first_key = writes.first().map(|write| write.key);
         match map.prepare_hashed(writes, hashed) {
             Ok(update) if update.old_root() == base => Ok(Self {
                 old_root: root,
                 update,
-                replacement,
+                clear_first,
             }),
             Ok(_) => Err(Finding::Data.at(first_key).into()),
             Err(PrepareError::Damage(damage)) => Err(Damage::from(damage).or_at(first_key).into()),
@@ -49,24 +51,23 @@ impl Change {
 
     /// Whether the store's map stays exactly as it is.
     pub fn is_idle(&self) -> bool {
-        self.replacement.is_none() && self.update.new_root() == self.old_root
+        !self.clear_first && self.update.new_root() == self.old_root
     }
 
-    /// Returns the map that was replaced, which takes time to free.
-    pub fn apply(self, map: &mut Map) -> Option<Map> {
-        let replaced = self.replacement.map(|empty| core::mem::replace(map, empty));
+    /// Returns what the map has let go of.
+    pub fn apply(self, map: &mut Map) -> Litter {
+        let mut litter = self.clear_first.then(|| map.clear()).unwrap_or_default();
+        // Before, so that nothing is kept for a pin that has gone; after, for the limit.
+        map.tidy(&mut litter);
         map.apply(self.update);
-        replaced
+        map.tidy(&mut litter);
+        litter
     }
 }
 
 impl Pairs {
-    /// Applies `change`, and keeps for `export` what that overwrites. Returns the pairs that a
-    /// clearing has replaced.
-    pub fn apply(&mut self, change: Change, export: Option<&mut Export>) -> Option<Self> {
-        if let (Some(export), None) = (export, &change.replacement) {
-            export.preserve(&self.0, &change.update);
-        }
-        change.apply(&mut self.0).map(Self)
+    /// See [`Change::apply`].
+    pub fn apply(&mut self, change: Change) -> Litter {
+        change.apply(&mut self.0)
     }
 }

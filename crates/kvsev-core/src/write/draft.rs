@@ -6,8 +6,8 @@ use core::ops::Range;
 
 use kvsev_merkle::{Root, Write};
 
-use super::{ALTERED, Binding, Change, Echo, Fault, Verdict, Writes};
-use crate::read::Pairs;
+use super::{ALTERED, Binding, Bulletin, BulletinKey, Change, Echo, Fault, Verdict, Writes};
+use crate::read::{Ends, Pairs};
 
 /// One job's part of a draft. `E` is the shell's error.
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub struct Part<E> {
     /// The earlier parts whose writes it read.
     read_from: Vec<usize>,
     is_done: bool,
+    /// Whether it stands only with its seal, even if it writes nothing.
+    pub insists: bool,
     outcome: Result<Echo, E>,
 }
 
@@ -91,6 +93,7 @@ impl<E: Clone + From<Fault>> Draft<E> {
             binding: made.map_or(binding, |writes| self.bind_next(&writes.digest())),
             writes: Writes::default(),
             read_from: Vec::new(),
+            insists: false,
         }
     }
 
@@ -104,6 +107,7 @@ impl<E: Clone + From<Fault>> Draft<E> {
     pub fn get(
         &mut self,
         key: &[u8],
+        keys_only: bool,
         read_from: &mut Vec<usize>,
     ) -> Option<Result<Option<Vec<u8>>, Fault>> {
         self.index_new_parts();
@@ -113,7 +117,20 @@ impl<E: Clone + From<Fault>> Draft<E> {
         };
         read_from.push(part);
         let part = self.parts.get(part).ok_or(ALTERED.into());
-        Some(part.and_then(|part| part.writes.value_at(position, key)))
+        Some(part.and_then(|part| part.writes.value_at(position, key, keys_only)))
+    }
+
+    /// The keys between `ends` that the parts so far have written, and whether one of those has
+    /// cleared the map. `ends` are in order.
+    pub fn keys(
+        &mut self,
+        ends: Ends<'_>,
+        read_from: &mut Vec<usize>,
+    ) -> (impl DoubleEndedIterator<Item = &Vec<u8>> + use<'_, E>, bool) {
+        self.index_new_parts();
+        read_from.extend(self.cleared_by);
+        let keys = self.latest.range::<[u8], _>(ends).map(|(key, _)| key);
+        (keys, self.cleared_by.is_some())
     }
 
     fn index_new_parts(&mut self) {
@@ -147,7 +164,25 @@ impl<E: Clone + From<Fault>> Draft<E> {
         self.parts[self.sealing()].iter().filter_map(Part::applied)
     }
 
-    /// The same as one list, and whether the map is cleared before it.
+    /// Whether one of those parts [insists](Part::insists), and has not failed.
+    pub fn insists(&self) -> bool {
+        (self.parts[self.sealing()].iter()).any(|part| part.insists && part.outcome.is_ok())
+    }
+
+    /// What those parts write, for watchers. `nonce` is fresh.
+    pub fn bulletin(&self, key: &BulletinKey, nonce: [u8; 16]) -> Result<Bulletin, Fault> {
+        let parts = (self.sealing()).filter(|&at| self.parts[at].applied().is_some());
+        let copies = parts.clone().map(|at| self.parts[at].writes.clone());
+        let bulletin = Bulletin::new(key, nonce, copies.collect())?;
+        // The digests come after the tags, so that they cover the bytes that those saw.
+        let is_bound = |(at, copy): (usize, &Writes)| {
+            Binding::new(self.round, at, &copy.digest()) == self.parts[at].binding
+        };
+        let is_intact = parts.zip(bulletin.batches()).all(is_bound);
+        is_intact.then_some(bulletin).ok_or(ALTERED.into())
+    }
+
+    /// What they write as one list, and whether the map is cleared before it.
     pub fn net_writes(&self) -> (bool, Vec<Write<'_>>) {
         net_writes(self.applied())
     }
@@ -197,13 +232,13 @@ impl<E: Clone + From<Fault>> Draft<E> {
         any
     }
 
-    /// Fails the parts that the seal would have applied.
+    /// Fails the parts that the seal would have applied, and those that insist on it.
     pub fn fail_seal(&mut self, error: &E) {
         let parts = self.parts[self.sealing.clone()].iter_mut();
-        for part in parts.filter(|part| part.applied().is_some()) {
+        for part in parts.filter(|it| it.applied().is_some() || it.insists && it.outcome.is_ok()) {
             part.outcome = Err(error.clone());
         }
-        // A job that wrote nothing stands, if it is intact and read none of those writes.
+        // Any other job stands, if it is intact and read none of those writes.
         self.fail_altered_parts();
     }
 

@@ -6,11 +6,13 @@
 //! kept. So a job that was altered, swapped for an earlier one or dropped is never acknowledged,
 //! and neither is a verdict that was altered on its way back.
 
+mod bulletin;
 mod change;
 mod draft;
 mod echo;
 mod writes;
 
+pub use bulletin::{Bulletin, BulletinKey, Changed};
 pub use change::Change;
 pub use draft::{Draft, Part};
 pub use echo::{Binding, Echo, Verdict};

@@ -59,6 +59,13 @@ enum Entry<'a> {
     Clear,
 }
 
+/// What a write leaves under its key.
+pub(super) enum Value<'a> {
+    /// `None` is a removal.
+    Short(Option<&'a [u8]>),
+    Long(&'a HashedValue),
+}
+
 impl Writes {
     /// No writes yet. They will lie after this many unused bytes.
     pub fn after(padding: usize) -> Self {
@@ -188,17 +195,28 @@ impl Writes {
         Some((entry, encoded.len() - rest.len()))
     }
 
-    /// What the entry at `position` writes to `key`.
-    pub fn value_at(&self, position: usize, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    /// The key of the write at `position`, and its value.
+    pub(super) fn write_at(&self, position: usize) -> Result<(&[u8], Value<'_>), Fault> {
         match self.entry_at(position) {
-            Some((Entry::Write(write), _)) if write.key == key => {
-                Ok(write.value.map(<[u8]>::to_vec))
-            }
-            Some((Entry::Hashed(own, value), _)) if own == key => {
-                let copy = value.checked_copy();
-                copy.map(Some).ok_or(ALTERED.into())
-            }
+            Some((Entry::Write(Write { key, value }), _)) => Ok((key, Value::Short(value))),
+            Some((Entry::Hashed(key, value), _)) => Ok((key, Value::Long(value))),
             _ => Err(ALTERED.into()),
+        }
+    }
+
+    /// What the entry at `position` writes to `key`. If `keys_only`, any value is empty.
+    pub fn value_at(
+        &self,
+        position: usize,
+        key: &[u8],
+        keys_only: bool,
+    ) -> Result<Option<Vec<u8>>, Fault> {
+        match self.write_at(position)? {
+            (own, _) if own != key => Err(ALTERED.into()),
+            (_, Value::Short(None)) => Ok(None),
+            _ if keys_only => Ok(Some(Vec::new())),
+            (_, Value::Short(value)) => Ok(value.map(<[u8]>::to_vec)),
+            (_, Value::Long(value)) => value.checked_copy().map(Some).ok_or(ALTERED.into()),
         }
     }
 

@@ -38,8 +38,12 @@ impl RealStore {
         attack: impl FnOnce(&Store) -> T,
     ) -> Result<(Result<(), Error>, T), Error> {
         let store = &self.store;
-        let (write, loot) = store
-            .transaction(|_| Ok::<_, Error>((store.insert_async(key, value), attack(store))))?;
+        let (write, loot) = store.transaction(|tx| {
+            tx.danger_skip_write_check();
+            // The closure's own thread would be refused.
+            let write = std::thread::scope(|it| it.spawn(|| store.insert_async(key, value)).join());
+            Ok::<_, Error>((write.map_err(|_| Error::Closed)?, attack(store)))
+        })?;
         Ok((pollster::block_on(write), loot))
     }
 }

@@ -54,8 +54,13 @@ impl HashedValue {
 
     /// A copy of the bytes, if it has their digest.
     pub fn checked_copy(&self) -> Option<Vec<u8>> {
+        self.copy_with_digest(&self.digest)
+    }
+
+    /// A copy of the bytes, if it has this digest.
+    pub fn copy_with_digest(&self, digest: &[u8]) -> Option<Vec<u8>> {
         let mut copy = Vec::new();
-        (append_and_hash(&self.bytes, &mut copy) == self.digest).then_some(copy)
+        (append_and_hash(&self.bytes, &mut copy) == digest).then_some(copy)
     }
 
     /// Its digest and, unless a clone shares them, its bytes, for attack simulations.

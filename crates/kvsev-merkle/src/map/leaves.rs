@@ -6,6 +6,7 @@ use super::memory::{detach, narrow, prefetch};
 use super::records::{Entry, Records};
 use super::sha::{self, Block};
 use super::tree::Row;
+use super::version::Version;
 use crate::layout::{LIVE_HEAD_LEN, MAX_INLINE_LEN, SENTINEL, domain};
 
 /// What a slot contributes to the tree.
@@ -130,18 +131,18 @@ impl<'a> Leaf<'a> {
 impl Pair<'_> {
     /// The value of this checked copy of `slot`'s leaf.
     #[inline]
-    pub(super) fn value(&self, records: &Records, slot: u32) -> Result<Vec<u8>, Fault> {
+    pub(super) fn value(&self, from: Version<'_>, slot: u32) -> Result<Vec<u8>, Fault> {
         if self.value_len <= MAX_INLINE_LEN {
             return Ok(self.committed.to_vec());
         }
         let mut value = Vec::new();
-        self.append_value(records, slot, &mut value).map(|()| value)
+        self.append_value(from, slot, &mut value).map(|()| value)
     }
 
     /// Appends the value. A long one is copied now, and that copy is held against the leaf's digest.
     pub(super) fn append_value(
         &self,
-        records: &Records,
+        from: Version<'_>,
         slot: u32,
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
@@ -149,7 +150,7 @@ impl Pair<'_> {
             out.extend_from_slice(self.committed);
             return Ok(());
         }
-        let stored = records.long_value(slot).ok_or(Fault::Record)?;
+        let stored = from.long_value(slot)?;
         if append_and_hash(stored, out)[..] == *self.committed {
             Ok(())
         } else {

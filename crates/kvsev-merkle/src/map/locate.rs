@@ -259,7 +259,7 @@ impl Map {
     fn probe(&self, header: &Header, slot: u32, start: Bound<&[u8]>) -> Result<Probe, Fault> {
         let mut leaves = Leaves::with_capacity(1);
         let id = leaves.copy(&self.records, slot)?;
-        Paths::check(&self.tree, header, &leaves)?;
+        Paths::check(self.into(), header, &leaves)?;
         let leaf = leaves.get(id);
         Ok(Probe {
             is_early: leaf.is_sentinel_or(|key| is_before(key, start)),

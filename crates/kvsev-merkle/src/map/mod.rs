@@ -5,15 +5,17 @@
 //!
 //! | Stored, and untrusted | Copied, then checked | Operations |
 //! |---|---|---|
-//! | `records`, `tree`, `hash_index`, `order`, all in `memory` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `scrub` |
+//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `scrub` |
 
 mod climb;
 mod error;
 mod export;
 mod hash_index;
 mod hashed_value;
+mod history;
 mod import;
 mod join;
+mod kept;
 mod leaves;
 mod links;
 mod locate;
@@ -37,6 +39,7 @@ mod tests;
 mod tree;
 mod unconfirmed;
 mod update;
+mod version;
 
 use std::fmt;
 
@@ -45,13 +48,15 @@ pub use self::error::{Damage, PrepareError, ProveRangeError};
 pub use self::export::Export;
 use self::hash_index::HashIndex;
 pub use self::hashed_value::HashedValue;
+use self::history::History;
+pub use self::history::{LEAST_PIN_LIMIT, Litter, Pin};
 pub use self::import::{ExportCheck, Import, pairs_in};
 use self::leaves::{Content, Leaf, Leaves};
 use self::order::Order;
 pub use self::pieces::digest_in_lanes;
 pub use self::prepare::Write;
 pub use self::prove::MAX_RANGE_PROOF;
-pub use self::range::{Page, PageLimit};
+pub use self::range::{Page, PageLimit, Reading};
 use self::records::Records;
 pub use self::scrub::ScrubStep;
 #[cfg(feature = "danger-tamper")]
@@ -59,6 +64,7 @@ pub use self::tamper::RegionKind;
 use self::tree::{Header, Node, Tree};
 pub use self::unconfirmed::Unconfirmed;
 pub use self::update::Update;
+pub use self::version::Version;
 use crate::Root;
 use crate::layout::{Counts, SENTINEL};
 
@@ -71,6 +77,7 @@ pub struct Map {
     records: Records,
     hashes: HashIndex,
     order: Order,
+    history: History,
 }
 
 impl Map {
@@ -87,6 +94,7 @@ impl Map {
             records,
             hashes: HashIndex::new(),
             order: Order::new(),
+            history: History::default(),
         }
     }
 
@@ -107,7 +115,11 @@ impl Map {
     /// A copy of the header whose size is safe to loop and allocate by.
     #[inline]
     fn header(&self) -> Result<Header, Fault> {
-        let header = self.tree.header();
+        self.bounded(self.tree.header())
+    }
+
+    #[inline]
+    fn bounded(&self, header: Header) -> Result<Header, Fault> {
         let Counts { size, live, .. } = header.counts;
         if live < size && size <= self.records.capacity() {
             Ok(header)

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use super::error::Fault;
 use super::leaves::Leaves;
 use super::sha::{self, LANES};
-use super::tree::{Header, Node, Nodes, Tree};
+use super::tree::{Header, Node, Nodes};
+use super::version::Version;
 use crate::layout::{ARITY, Digest, child_counts};
 
 /// The nodes lie level by level from the bottom, and in ascending order within a level.
@@ -31,7 +32,11 @@ struct Claim {
 
 impl Paths {
     /// Copies the nodes above `leaves`, and checks that all of them lead to `header`.
-    pub(super) fn check(tree: &Tree, header: &Header, leaves: &Leaves) -> Result<Self, Fault> {
+    pub(super) fn check(
+        from: Version<'_>,
+        header: &Header,
+        leaves: &Leaves,
+    ) -> Result<Self, Fault> {
         let size = header.counts.size;
         let digests = leaves.digests();
         // This keeps the slots below in ascending order.
@@ -52,18 +57,19 @@ impl Paths {
             }
         });
         let claims = claims.collect();
-        paths.copy(tree, header, claims).map(|()| paths)
+        paths.copy(from, header, claims).map(|()| paths)
     }
 
     /// Copies the nodes a group at a time. Each is hashed, and held against its children's claims,
     /// while it is still in the cache, and the hashing hides the wait for the next group.
     fn copy(
         &mut self,
-        tree: &Tree,
+        from: Version<'_>,
         header: &Header,
         mut claims: VecDeque<Claim>,
     ) -> Result<(), Fault> {
         let Self { positions, nodes } = self;
+        let tree = &from.map.tree;
         let prefetch = |position: &Position| tree.prefetch(position.level.into(), position.index);
         let mut coming = positions.iter();
         coming.by_ref().take(LANES).for_each(prefetch);
@@ -73,7 +79,7 @@ impl Paths {
             nodes[start..].fill(Node::empty());
             for (position, node) in group.iter().zip(&mut nodes[start..]) {
                 coming.by_ref().take(1).for_each(prefetch);
-                tree.copy(position.level.into(), position.index, node)?;
+                from.copy_node(position.level.into(), position.index, node)?;
             }
             sha::digest_each(nodes[start..].iter().map(Node::message), |lane, &digest| {
                 let Position {

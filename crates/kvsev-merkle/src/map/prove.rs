@@ -4,13 +4,13 @@ use std::ops::Bound;
 
 use super::error::{Damage, Fault, ProveRangeError};
 use super::leaves::{LeafId, Leaves};
-use super::locate::Place;
+use super::locate::{Place, with_retry};
 use super::memory::narrow;
 use super::paths::Paths;
 use super::range::{PageLimit, Run, Scan};
 use super::read::Evidence;
 use super::tree::Header;
-use super::{Map, Unconfirmed};
+use super::{Map, Unconfirmed, Version};
 use crate::layout::VERSION;
 use crate::proof::{Kind, sibling_positions};
 use crate::{Proof, RangeProof};
@@ -58,6 +58,13 @@ impl Map {
             pairs: MAX_RANGE_PROOF.pairs + 1,
             ..MAX_RANGE_PROOF
         };
+        let scan = Scan {
+            start,
+            end,
+            limit,
+            anchor: start,
+            keys_only: false,
+        };
         let Run {
             header,
             leaves,
@@ -66,12 +73,7 @@ impl Map {
             rows,
             after,
             complete,
-        } = self.run(&Scan {
-            start,
-            end,
-            limit,
-            anchor: start,
-        })?;
+        } = with_retry(|mode| Version::from(self).follow(&scan, mode))?;
         if !complete || rows.len() > MAX_RANGE_PROOF.pairs {
             return Err(ProveRangeError::TooLarge);
         }
@@ -116,7 +118,7 @@ impl<'a> Encoder<'a> {
         let message = self.leaves.message(id);
         self.bytes
             .extend_from_slice(&message[..message.len() - pair.committed.len()]);
-        pair.append_value(&map.records, self.leaves.slot(id), &mut self.bytes)
+        pair.append_value(map.into(), self.leaves.slot(id), &mut self.bytes)
             .map_err(|fault| fault.at(pair.key))
     }
 

@@ -1,14 +1,17 @@
 //! Reads of ranges, by following links.
 
-use std::ops::Bound;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use super::error::{Damage, Fault};
-use super::leaves::{LeafId, Leaves};
+use super::leaves::{LeafId, Leaves, Pair};
 use super::locate::{Mode, with_retry};
 use super::paths::Paths;
 use super::tree::Header;
-use super::{Map, Unconfirmed};
+use super::{Map, Unconfirmed, Version};
 use crate::layout::{SENTINEL, is_after, is_before};
+use crate::{MAX_KEY_LEN, Root};
+
+static HIGHEST_KEY: [u8; MAX_KEY_LEN] = [0xff; _];
 
 /// How much one page of a range may hold. A page takes its first pair whatever the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,15 @@ pub struct Page {
     pub complete: bool,
 }
 
+/// How a range is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// The page holds the last pairs, from the highest key down.
+    pub reverse: bool,
+    /// Its values are empty. Long ones are neither copied nor hashed.
+    pub keys_only: bool,
+}
+
 /// A checked run of linked leaves.
 pub(super) struct Run {
     pub(super) header: Header,
@@ -48,21 +60,20 @@ pub(super) struct Scan<'a> {
     pub(super) limit: PageLimit,
     /// The run begins at the last leaf before this bound.
     pub(super) anchor: Bound<&'a [u8]>,
+    pub(super) keys_only: bool,
 }
 
-impl<'a> Scan<'a> {
-    fn reading(start: Bound<&'a [u8]>, end: Bound<&'a [u8]>, limit: PageLimit) -> Self {
-        let anchor = match start {
-            Bound::Included(key) => Bound::Excluded(key),
-            other => other,
-        };
-        Self {
-            start,
-            end,
-            limit,
-            anchor,
-        }
+/// The bound before which `start`'s own key lies too. A read that begins at that leaf needs no other.
+fn passing(start: Bound<&[u8]>) -> Bound<&[u8]> {
+    match start {
+        Included(key) => Excluded(key),
+        other => other,
     }
+}
+
+/// What a pair counts towards a page's bytes.
+fn weight(pair: Pair<'_>, keys_only: bool) -> usize {
+    pair.key.len() + usize::from(!keys_only) * pair.value_len as usize
 }
 
 impl Map {
@@ -74,56 +85,132 @@ impl Map {
         end: Bound<&[u8]>,
         limit: PageLimit,
     ) -> Result<Unconfirmed<Page>, Damage> {
-        let Run {
-            header,
-            leaves,
-            rows,
-            complete,
-            ..
-        } = self.run(&Scan::reading(start, end, limit))?;
-        let pairs = rows.into_iter().map(|id| {
-            let pair = leaves.get(id).pair().ok_or(Fault::Link.anywhere())?;
-            let value = pair
-                .value(&self.records, leaves.slot(id))
-                .map_err(|fault| fault.at(pair.key))?;
-            Ok((pair.key.to_vec(), value))
+        Version::from(self).page(start, end, limit, Reading::default())
+    }
+}
+
+impl Version<'_> {
+    /// The first page of the pairs between `start` and `end`, or the last.
+    pub fn page(
+        self,
+        start: Bound<&[u8]>,
+        end: Bound<&[u8]>,
+        limit: PageLimit,
+        reading: Reading,
+    ) -> Result<Unconfirmed<Page>, Damage> {
+        let (page, root) = self.read_page(start, end, limit, reading)?;
+        Ok(Unconfirmed::new(page, root))
+    }
+
+    pub(super) fn read_page(
+        self,
+        start: Bound<&[u8]>,
+        end: Bound<&[u8]>,
+        limit: PageLimit,
+        Reading { reverse, keys_only }: Reading,
+    ) -> Result<(Page, Root), Damage> {
+        let scan = Scan {
+            start,
+            end,
+            limit,
+            anchor: passing(start),
+            keys_only,
+        };
+        let run = with_retry(|mode| match reverse {
+            true => self.follow_back(&scan, mode),
+            false => self.follow(&scan, mode),
+        })?;
+        let pairs = run.rows.iter().map(|&id| {
+            let pair = run.leaves.get(id).pair().ok_or(Fault::Link.anywhere())?;
+            let value = (!keys_only).then(|| pair.value(self, run.leaves.slot(id)));
+            let value = value.transpose().map_err(|fault| fault.at(pair.key))?;
+            Ok((pair.key.to_vec(), value.unwrap_or_default()))
         });
         let page = Page {
             pairs: pairs.collect::<Result<_, Damage>>()?,
-            complete,
+            complete: run.complete,
         };
-        Ok(Unconfirmed::new(page, header.root()))
+        Ok((page, run.header.root()))
     }
 
-    /// The first key between `start` and `end`. A long value is neither copied nor hashed.
-    #[doc(hidden)]
-    pub fn first_key(
-        &self,
-        start: Bound<&[u8]>,
-        end: Bound<&[u8]>,
-    ) -> Result<Unconfirmed<Option<Vec<u8>>>, Damage> {
-        let run = self.run(&Scan::reading(start, end, PageLimit { pairs: 1, bytes: 0 }))?;
-        let key = run.rows.first().and_then(|&id| run.leaves.get(id).key());
-        Ok(Unconfirmed::new(key.map(<[u8]>::to_vec), run.header.root()))
+    /// Links lead only forwards. So hints choose where the last page begins, and it is read from there.
+    fn follow_back(self, scan: &Scan<'_>, mode: Mode) -> Result<Run, Damage> {
+        let first = self.last_page_start(scan, mode).map_err(Fault::anywhere)?;
+        let start = first.as_deref().map_or(scan.start, Included);
+        let limit = PageLimit {
+            // Room for one pair more, so that the range is seen to end.
+            pairs: scan.limit.pairs.max(1).saturating_add(1),
+            ..scan.limit
+        };
+        let anchor = passing(start);
+        let mut run = self.follow(
+            &Scan {
+                start,
+                limit,
+                anchor,
+                ..*scan
+            },
+            mode,
+        )?;
+        let is_misplaced = first.as_ref().is_some_and(|key| is_before(key, scan.start));
+        if !run.complete || is_misplaced || first.is_some() && run.rows.is_empty() {
+            return Err(Fault::Link.anywhere());
+        }
+        run.rows.reverse();
+        run.complete = first.is_none();
+        Ok(run)
     }
 
-    pub(super) fn run(&self, scan: &Scan<'_>) -> Result<Run, Damage> {
-        with_retry(|mode| self.follow(scan, mode).map_err(Fault::anywhere))
+    /// A hint at the first key of the last page. `None` if that page is the whole range.
+    fn last_page_start(self, scan: &Scan<'_>, mode: Mode) -> Result<Option<Vec<u8>>, Fault> {
+        let past_the_end = match scan.end {
+            Included(key) => Excluded(key),
+            Excluded(key) => Included(key),
+            Unbounded => Excluded(&HIGHEST_KEY[..]),
+        };
+        let (size, mut slot) = (self.header()?.counts.size, self.floor(past_the_end, mode)?);
+        let (mut later, mut pairs, mut bytes) = (None, 0, 0_usize);
+        while let Some(pair) = self.leaf(slot)?.pair()
+            && !is_before(pair.key, scan.start)
+        {
+            bytes = bytes.saturating_add(weight(pair, scan.keys_only));
+            match later {
+                // This is what stops a garbled hint from making a loop.
+                Some(later) if pair.key >= later => return Err(Fault::Link),
+                Some(later) if pairs >= scan.limit.pairs || bytes > scan.limit.bytes => {
+                    return Ok(Some(<[u8]>::to_vec(later)));
+                }
+                _ => (later, pairs) = (Some(pair.key), pairs + 1),
+            }
+            if scan.start == Included(pair.key) {
+                break;
+            }
+            let leads_here =
+                |&hint: &u32| hint < size && self.leaf(hint).is_ok_and(|it| it.next == slot);
+            slot = match self.map.order.before(slot).filter(leads_here) {
+                Some(before) => before,
+                None => self.floor(Included(pair.key), mode)?,
+            };
+        }
+        Ok(None)
     }
 
-    fn follow(
-        &self,
-        &Scan {
+    pub(super) fn follow(self, scan: &Scan<'_>, mode: Mode) -> Result<Run, Damage> {
+        self.copy_run(scan, mode).map_err(Fault::anywhere)
+    }
+
+    fn copy_run(self, scan: &Scan<'_>, mode: Mode) -> Result<Run, Fault> {
+        let &Scan {
             start,
             end,
             limit,
             anchor,
-        }: &Scan<'_>,
-        mode: Mode,
-    ) -> Result<Run, Fault> {
+            keys_only,
+        } = scan;
         let header = self.header()?;
         let mut leaves = Leaves::with_capacity(limit.pairs.min(64) + 2);
-        let mut id = leaves.copy(&self.records, self.floor(&header, anchor, mode)?)?;
+        let (records, floor) = (&self.map.records, self.floor(anchor, mode)?);
+        let mut id = leaves.push(floor, self.leaf(floor)?);
         if !leaves.get(id).is_sentinel_or(|key| is_before(key, anchor)) {
             return Err(Fault::Link);
         }
@@ -145,7 +232,7 @@ impl Map {
                     after = Some(id);
                     break true;
                 }
-                bytes = bytes.saturating_add(pair.key.len() + pair.value_len as usize);
+                bytes = bytes.saturating_add(weight(pair, keys_only));
                 if bytes > limit.bytes && !rows.is_empty() {
                     break false;
                 }
@@ -155,16 +242,16 @@ impl Map {
                 break next == SENTINEL;
             }
             // The entry after next is a cache miss that can overlap the one for this cell.
-            self.records
+            records
                 .entry(next)
-                .inspect(|entry| self.records.prefetch_entry(entry.next));
-            let previous = std::mem::replace(&mut id, leaves.copy(&self.records, next)?);
+                .inspect(|entry| records.prefetch_entry(entry.next));
+            let previous = std::mem::replace(&mut id, leaves.push(next, self.leaf(next)?));
             // Nothing is checked yet, and this is what stops a garbled link from making a loop.
             if leaves.get(id).key() <= leaves.get(previous).key() {
                 return Err(Fault::Link);
             }
         };
-        let paths = Paths::check(&self.tree, &header, &leaves)?;
+        let paths = Paths::check(self, &header, &leaves)?;
         Ok(Run {
             header,
             leaves,

@@ -5,7 +5,7 @@ use super::leaves::Leaves;
 use super::locate::{Located, Place, with_retry};
 use super::paths::Paths;
 use super::tree::Header;
-use super::{Map, Unconfirmed};
+use super::{Map, Unconfirmed, Version};
 use crate::Root;
 
 /// Checked copies that settle some keys.
@@ -36,8 +36,7 @@ impl Map {
 
     /// The number of pairs.
     pub fn len(&self) -> Result<Unconfirmed<u64>, Damage> {
-        let header = self.header().map_err(Fault::anywhere)?;
-        Ok(Unconfirmed::new(header.counts.live.into(), header.root()))
+        Version::from(self).len()
     }
 
     fn values(&self, keys: &[&[u8]]) -> Result<(Values, Root), Damage> {
@@ -53,7 +52,7 @@ impl Map {
                 let value = leaves
                     .get(id)
                     .pair()
-                    .map(|pair| pair.value(&self.records, leaves.slot(id)));
+                    .map(|pair| pair.value(self.into(), leaves.slot(id)));
                 values[at] = value.transpose().map_err(|fault| fault.at(keys[at]))?;
             }
         }
@@ -65,7 +64,7 @@ impl Map {
         with_retry(|mode| {
             let mut leaves = Leaves::with_capacity(keys.len() + 1);
             let places = self.locate(&header, keys, mode, &mut leaves)?;
-            let paths = Paths::check(&self.tree, &header, &leaves).map_err(Fault::anywhere)?;
+            let paths = Paths::check(self.into(), &header, &leaves).map_err(Fault::anywhere)?;
             Ok(Evidence {
                 header,
                 leaves,
@@ -77,7 +76,7 @@ impl Map {
 
     pub(super) fn get_present(&self, key: &[u8]) -> Option<(Result<Vec<u8>, Fault>, Root)> {
         self.if_present(key, |found| {
-            let value = found.leaf.pair()?.value(&self.records, found.slot);
+            let value = found.leaf.pair()?.value(self.into(), found.slot);
             Some((value, found.root))
         })
     }

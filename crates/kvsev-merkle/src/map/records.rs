@@ -211,10 +211,16 @@ impl Records {
     pub(super) fn long_value(&self, slot: u32) -> Option<&[u8]> {
         let entry = self.entry(slot)?;
         match entry.home()? {
-            Home::Large => Some(&self.large.get(entry.cell as usize)?.long_value),
+            Home::Large => Some(self.large_value(entry)?),
             home => (self.cell(home, entry.cell)?.get(entry.long_value_start()..))?
                 .get(..entry.value_len as usize),
         }
+    }
+
+    /// The long value of a record that has an allocation of its own.
+    pub(super) fn large_value(&self, entry: Entry) -> Option<&Arc<Segment>> {
+        let large = LargeCell::is_needed(entry).then(|| self.large.get(entry.cell as usize));
+        Some(&large??.long_value)
     }
 
     /// What a slot's key seems to be. This is good for a hint, and for nothing else.

@@ -66,7 +66,7 @@ impl Map {
         let mut leaves = Leaves::with_capacity(slots.len());
         let copies = slots.clone().map(|slot| leaves.copy(&self.records, slot));
         let ids = copies.collect::<Result<Vec<_>, _>>().ok();
-        let Some(ids) = ids.filter(|_| Paths::check(&self.tree, header, &leaves).is_ok()) else {
+        let Some(ids) = ids.filter(|_| Paths::check(self.into(), header, &leaves).is_ok()) else {
             if slots.len() > 1 {
                 let middle = slots.start.midpoint(slots.end);
                 self.scrub_slots(header, slots.start..middle, step);
@@ -82,7 +82,7 @@ impl Map {
         let mut intact = Vec::with_capacity(ids.len());
         for (slot, leaf) in slots.zip(ids.into_iter().map(|id| leaves.get(id))) {
             let Some(pair) = leaf.pair() else { continue };
-            if pair.value_len > MAX_INLINE_LEN && pair.value(&self.records, slot).is_err() {
+            if pair.value_len > MAX_INLINE_LEN && pair.value(self.into(), slot).is_err() {
                 step.damaged_keys.push(pair.key.to_vec());
             } else {
                 intact.push((slot, leaf.next, pair.key));

@@ -20,6 +20,8 @@ pub enum RegionKind {
     HashIndex,
     /// The ordered index, with its counters and free lists.
     OrderedIndex,
+    /// The slots and nodes that are kept for pinned versions.
+    History,
 }
 
 impl Map {
@@ -33,6 +35,7 @@ impl Map {
             .chain(self.records.regions())
             .chain(self.hashes.regions())
             .chain(self.order.regions())
+            .chain(self.history.regions())
             .collect()
     }
 }

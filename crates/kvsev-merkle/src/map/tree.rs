@@ -61,6 +61,14 @@ impl Node {
         &mut self.0.as_flattened_mut()[1..=NODE_LEN]
     }
 
+    #[inline]
+    pub(super) fn copy_from(&mut self, stored: Option<&[u8]>) -> Result<(), Fault> {
+        let stored = stored.filter(|bytes| bytes.len() == NODE_LEN);
+        (self.children_mut()).copy_from_slice(stored.ok_or(Fault::Node)?);
+        detach(self);
+        Ok(())
+    }
+
     /// The digest of the child that has this position in the level below.
     #[inline]
     pub(super) fn child(&self, position: u32) -> &Digest {
@@ -138,12 +146,13 @@ impl Tree {
     }
 
     #[inline]
+    pub(super) fn stored(&self, level: usize, index: u32) -> Option<&[u8]> {
+        self.levels.get(level)?.get(index)
+    }
+
+    #[inline]
     pub(super) fn copy(&self, level: usize, index: u32, into: &mut Node) -> Result<(), Fault> {
-        let stored = self.levels.get(level).and_then(|nodes| nodes.get(index));
-        into.children_mut()
-            .copy_from_slice(stored.ok_or(Fault::Node)?);
-        detach(into);
-        Ok(())
+        into.copy_from(self.stored(level, index))
     }
 
     #[inline]

@@ -67,6 +67,7 @@ impl Map {
     /// Damage done since [`prepare`](Self::prepare) is overwritten or stays damage. An update that
     /// was prepared on another version is damage itself: reads afterwards are right or fail.
     pub fn apply(&mut self, update: Update) {
+        self.preserve(&update);
         let Update {
             old_size,
             header,

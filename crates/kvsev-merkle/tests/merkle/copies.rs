@@ -22,15 +22,12 @@ fn random_batch(rng: &mut StdRng, writes: usize, keys: u32) -> Batch {
     (0..writes).map(write).collect()
 }
 
-fn apply(map: &mut Map, batch: &Batch, export: Option<&mut Export>) -> Root {
+fn apply(map: &mut Map, batch: &Batch) -> Root {
     let writes = Vec::from_iter(batch.iter().map(|(key, value)| Write {
         key,
         value: value.as_deref(),
     }));
     let update = map.prepare(&writes).unwrap();
-    if let Some(export) = export {
-        export.preserve(map, &update);
-    }
     let root = update.new_root();
     map.apply(update);
     root
@@ -64,18 +61,21 @@ fn an_import_is_the_version_that_the_export_began_at() {
         let (mut map, mut twin) = (Map::new(), Map::new());
         let mut root = Map::empty_root();
         for batch in &history {
-            root = apply(&mut map, batch, None);
-            apply(&mut twin, batch, None);
+            root = apply(&mut map, batch);
+            apply(&mut twin, batch);
         }
 
-        let mut export = Export::new(&map).unwrap();
+        let (pin, mut export) = (map.pin(false), Export::default());
         let (mut import, mut check, mut piece) = (Import::new(), ExportCheck::new(), Vec::new());
         let len = [1, 200_000, 3_000_000][writes.div_ceil(200) % 3];
-        while export.next_piece(&map, len, &mut piece).unwrap() {
+        while export
+            .next_piece(map.at(&pin).unwrap(), len, &mut piece)
+            .unwrap()
+        {
             import.feed(&piece).unwrap();
             check.feed(&piece).unwrap();
             let later = random_batch(rng, 1 + len.min(writes) / 4, 5000);
-            apply(&mut map, &later, Some(&mut export));
+            apply(&mut map, &later);
         }
         check.finish(&root).unwrap();
         let mut copy = import.finish(&root).unwrap();
@@ -85,7 +85,7 @@ fn an_import_is_the_version_that_the_export_began_at() {
 
         // The same writes give the same root only if the slots and the free list are the same.
         let next = random_batch(rng, 2000, 6000);
-        assert_eq!(apply(&mut copy, &next, None), apply(&mut twin, &next, None));
+        assert_eq!(apply(&mut copy, &next), apply(&mut twin, &next));
     }
 }
 
@@ -94,10 +94,10 @@ fn no_altered_export_is_imported() {
     let (mut map, rng) = (Map::new(), &mut StdRng::seed_from_u64(1));
     let short = |(key, value): (Vec<u8>, Option<Vec<u8>>)| (key, value.map(|_| b"ab".to_vec()));
     let mut batch = || Batch::from_iter(random_batch(rng, 20, 12).into_iter().map(short));
-    apply(&mut map, &batch(), None);
-    let root = apply(&mut map, &batch(), None);
+    apply(&mut map, &batch());
+    let root = apply(&mut map, &batch());
     let mut whole = Vec::new();
-    let mut export = Export::new(&map).unwrap();
+    let mut export = Export::default();
     export.next_piece(&map, usize::MAX, &mut whole).unwrap();
     let imports = |bytes: &[u8]| {
         let mut import = Import::new();
@@ -157,7 +157,7 @@ fn a_scrub_lists_only_keys_that_fail_and_counts_the_rest() {
     let mut kinds_found = Vec::new();
     for _ in 0..60 {
         let mut map = Map::new();
-        let root = apply(&mut map, &batch, None);
+        let root = apply(&mut map, &batch);
         let expected = pairs(&map, &root);
         let mut regions = map.danger_regions();
         let kind = [

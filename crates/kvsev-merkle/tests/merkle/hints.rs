@@ -26,7 +26,18 @@ fn either_index_alone_finds_every_key() {
         subject.read_all().unwrap();
         subject.commit((0..MANY).map(|number| put((2 * number).to_be_bytes(), "a longer value")));
         subject.read_all().unwrap();
-        subject.scan(&(Unbounded, Unbounded), NO_LIMIT).unwrap();
+        for reading in READINGS {
+            let (version, all) = ((&subject.map).into(), (Unbounded, Unbounded));
+            let scan = check_scan(
+                version,
+                &subject.root,
+                &subject.model,
+                &all,
+                NO_LIMIT,
+                reading,
+            );
+            assert_eq!(scan.is_err(), reading.reverse && lost == OrderedIndex);
+        }
     }
 }
 

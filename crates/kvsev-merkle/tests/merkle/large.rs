@@ -26,7 +26,7 @@ fn mixed_batch(rng: &mut StdRng, keys: u32) -> Batch {
 fn assert_sound(subject: &Subject) {
     subject.read_all().unwrap();
     let (mut check, mut whole) = (ExportCheck::new(), Vec::new());
-    let mut export = Export::new(&subject.map).unwrap();
+    let mut export = Export::default();
     (export.next_piece(&subject.map, usize::MAX, &mut whole)).unwrap();
     check.feed(&whole).unwrap();
     check.finish(&subject.root).unwrap();

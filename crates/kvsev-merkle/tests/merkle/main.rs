@@ -7,6 +7,7 @@ mod format;
 mod hints;
 mod large;
 mod model;
+mod pins;
 mod proofs;
 mod question;
 mod space;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
 
-use kvsev_merkle::{Damage, Map, PageLimit, PrepareError, RegionKind, Root, Write};
+use kvsev_merkle::{
+    Damage, Map, PageLimit, PrepareError, Reading, RegionKind, Root, Version, Write,
+};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -44,6 +46,71 @@ pub(crate) fn bounds((start, end): &Range) -> (Bound<&[u8]>, Bound<&[u8]>) {
         start.as_ref().map(Vec::as_slice),
         end.as_ref().map(Vec::as_slice),
     )
+}
+
+pub(crate) const READINGS: [Reading; 4] = [
+    reading(false, false),
+    reading(true, false),
+    reading(false, true),
+    reading(true, true),
+];
+
+const fn reading(reverse: bool, keys_only: bool) -> Reading {
+    Reading { reverse, keys_only }
+}
+
+/// Reads a range page by page. Panics on a wrong answer.
+#[track_caller]
+pub(crate) fn check_scan(
+    version: Version<'_>,
+    root: &Root,
+    model: &BTreeMap<Bytes, Bytes>,
+    range: &Range,
+    limit: PageLimit,
+    reading: Reading,
+) -> Result<(), Damage> {
+    let pairs = model.iter().filter(|(key, _)| range.contains(*key));
+    let shown = |value: &Bytes| {
+        if reading.keys_only {
+            Vec::new()
+        } else {
+            value.clone()
+        }
+    };
+    let mut expected = Vec::from_iter(pairs.map(|(key, value)| (key.clone(), shown(value))));
+    if reading.reverse {
+        expected.reverse();
+    }
+    let (mut rest, mut range) = (&expected[..], range.clone());
+    loop {
+        let (start, end) = bounds(&range);
+        let page = version.page(start, end, limit, reading)?.confirm(root)?;
+        let fits = |count: usize| {
+            let bytes = rest[..count]
+                .iter()
+                .map(|(key, value)| key.len() + value.len());
+            count <= 1 || (count <= limit.pairs && bytes.sum::<usize>() <= limit.bytes)
+        };
+        let count = page.pairs.len();
+        assert_eq!(Some(&page.pairs[..]), rest.get(..count), "{range:?}");
+        // Hints choose where a reverse page begins, so after damage it may have another length.
+        let is_full = fits(count) && (count == rest.len() || !fits(count + 1));
+        assert!(
+            is_full || reading.reverse && fits(count.saturating_sub(1)),
+            "{limit:?}"
+        );
+        rest = &rest[count..];
+        if page.complete {
+            assert_eq!(rest, [], "{range:?}");
+            return Ok(());
+        }
+        let resumed = if reading.reverse {
+            &mut range.1
+        } else {
+            &mut range.0
+        };
+        *resumed = Bound::Excluded(page.pairs.last().unwrap().0.clone());
+    }
 }
 
 pub(crate) struct Subject {
@@ -153,33 +220,20 @@ impl Subject {
             .collect()
     }
 
-    /// Reads a range page by page. Panics on a wrong answer.
+    /// Reads a range in each way. Panics on a wrong answer.
     #[track_caller]
     pub(crate) fn scan(&self, range: &Range, limit: PageLimit) -> Result<(), Damage> {
-        let expected = self.expected(range);
-        let (mut rest, mut range) = (&expected[..], range.clone());
-        loop {
-            let (start, end) = bounds(&range);
-            let page = self.map.range(start, end, limit)?.confirm(&self.root)?;
-            let fits = |count: usize| {
-                let bytes = rest[..count]
-                    .iter()
-                    .map(|(key, value)| key.len() + value.len());
-                count <= 1 || (count <= limit.pairs && bytes.sum::<usize>() <= limit.bytes)
-            };
-            let count = page.pairs.len();
-            assert_eq!(Some(&page.pairs[..]), rest.get(..count), "{range:?}");
-            assert!(
-                fits(count) && (count == rest.len() || !fits(count + 1)),
-                "{limit:?}"
-            );
-            rest = &rest[count..];
-            if page.complete {
-                assert_eq!(rest, [], "{range:?}");
-                return Ok(());
-            }
-            range.0 = Bound::Excluded(page.pairs.last().unwrap().0.clone());
-        }
+        let scan = |reading| {
+            check_scan(
+                (&self.map).into(),
+                &self.root,
+                &self.model,
+                range,
+                limit,
+                reading,
+            )
+        };
+        READINGS.map(scan).into_iter().collect()
     }
 
     /// Proves a range. Panics on a wrong answer, and says whether there was one.

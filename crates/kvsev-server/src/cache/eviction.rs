@@ -52,6 +52,7 @@ impl Cache {
         let victims = Arc::new(Mutex::new(Vec::new()));
         let (cache, chosen) = (Arc::clone(self), Arc::clone(&victims));
         let sealing = self.store.transaction_async(move |tx| {
+            tx.danger_skip_write_check();
             let (now, mut chosen, mut ledger) = (cache.now(), chosen.lock(), cache.ledger.lock());
             while !ledger.needs_no_eviction(room)
                 && chosen.len() < MOST_VICTIMS
@@ -117,7 +118,7 @@ impl Cache {
         for keys in keys.chunks(1024) {
             let queue = |key: &Key| {
                 let (cache, key) = (Arc::clone(self), key.clone());
-                (self.store).transaction_async(move |tx| action(&cache, tx, &key))
+                (self.store).transaction_async(super::unchecked(move |tx| action(&cache, tx, &key)))
             };
             let jobs: Vec<_> = keys.iter().map(queue).collect();
             for (key, job) in keys.iter().zip(jobs) {
@@ -155,7 +156,7 @@ impl Cache {
 
     /// Finds the items that a failed flush has left without an entry.
     fn rescan(&self) {
-        for pair in self.store.range(..) {
+        for pair in self.store.iter().danger_mix_versions() {
             match pair {
                 Ok((key, _)) if key == Cutoff::KEY => {}
                 Ok((key, record)) => self.ledger.lock().doubt(&key, record.len()),
@@ -179,7 +180,7 @@ impl Cache {
             }
             let (cache, keys) = (Arc::clone(self), due.clone());
             let reap = move |tx: &mut _| keys.iter().try_for_each(|key| cache.reap(tx, key));
-            if let Err(fault) = self.store.transaction_async(reap).await {
+            if let Err(fault) = self.store.transaction_async(super::unchecked(reap)).await {
                 self.retry(due, &fault, Self::reap).await;
                 if !fault.is_damage() {
                     return;

@@ -47,7 +47,14 @@ impl Inventory {
             ));
         };
         let (cutoff, owner) = (store.get(Cutoff::KEY)?, Owner::of(store)?);
-        let (cutoff, tier) = survey(cutoff, store.range(..), owner, config, now, note)?;
+        let (cutoff, tier) = survey(
+            cutoff,
+            store.iter().danger_mix_versions(),
+            owner,
+            config,
+            now,
+            note,
+        )?;
 
         // Reads left no trace, so the dead go first, and then the items that were written first.
         items.sort_unstable_by_key(|&(age, ..)| age);

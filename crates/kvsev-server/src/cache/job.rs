@@ -81,6 +81,8 @@ impl Job {
         let (cache, digest) = (Arc::clone(&self.cache), sum(&mut self));
         let (report, answers) = oneshot::channel();
         let body = move |tx: &mut Transaction, digest: &[u8]| {
+            // An answer tells no more than a `get` would, and removals must go on when the disk is full.
+            tx.danger_skip_write_check();
             if digest != sum(&mut self) {
                 return Ok(Vec::new());
             }

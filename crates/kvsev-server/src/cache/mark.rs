@@ -48,7 +48,7 @@ impl Mark {
         let look = move |tx: &mut Transaction| -> Result<_, kvsev::Error> {
             Ok(tx.get(Cutoff::KEY)?.map(|_| mark.flushes.load(Relaxed) + 1))
         };
-        if let Ok(Some(until)) = store.transaction_async(look).await {
+        if let Ok(Some(until)) = store.transaction_async(super::unchecked(look)).await {
             self.until.store(until, Relaxed);
         }
     }

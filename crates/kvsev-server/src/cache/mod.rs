@@ -75,6 +75,16 @@ pub(crate) struct Usage {
     pub(crate) tier: Option<kvsev_tiered::Stats>,
 }
 
+/// A transaction of the server's own upkeep, which must go on when the disk is full.
+fn unchecked<T>(
+    body: impl FnOnce(&mut kvsev::Transaction) -> T,
+) -> impl FnOnce(&mut kvsev::Transaction) -> T {
+    move |tx| {
+        tx.danger_skip_write_check();
+        body(tx)
+    }
+}
+
 impl Cache {
     /// Takes over whatever items `store` already holds.
     pub(crate) fn open(
@@ -157,12 +167,14 @@ impl Cache {
             Ok((!cutoff.is_dead(&item, now)).then_some((key, item)))
         };
         let report = |fault| self.report(Cutoff::KEY, &fault);
-        (self.store.range(..)).filter_map(move |pair| live(pair).map_err(report).transpose())
+        (self.store.iter().danger_mix_versions())
+            .filter_map(move |pair| live(pair).map_err(report).transpose())
     }
 
     /// Drops every item. It reads none of them, so it also gets rid of any damage.
     pub(crate) fn reset(self: &Arc<Self>) -> Result<(), kvsev::Error> {
         let cleared = self.store.transaction(|tx| {
+            tx.danger_skip_write_check();
             self.clear(tx);
             Ok(())
         });

@@ -67,6 +67,15 @@ impl Builder {
         self
     }
 
+    /// Sets how many bytes the store may keep of what later writes overwrite, for one [view](crate::View) or
+    /// scan and all later ones together. Past that, the view fails and its memory is freed.
+    ///
+    /// By default it is twice the map's memory when the view's version ended, and at least 256 MiB.
+    pub fn view_limit(mut self, bytes: usize) -> Self {
+        self.conduct.view_limit = Some(bytes);
+        self
+    }
+
     /// Calls `alarm` for each integrity failure, for the loss of the Auth VM, for a witness that
     /// holds another head, and for a write that fails after [`Acknowledge::Queued`] has acknowledged it.
     ///

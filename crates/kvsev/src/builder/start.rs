@@ -11,7 +11,7 @@ use crate::clock::Clock;
 use crate::durable::{Contents, Inspection, Intent, Loaded};
 use crate::error::{BadInput, Error, OpenError, StartError};
 use crate::owner_key::OwnerKey;
-use crate::store::Store;
+use crate::store::{AsyncStore, Store, unblock};
 use crate::witness::Watch;
 
 /// Why a start failed.
@@ -63,6 +63,16 @@ impl Builder {
     /// It refuses if that holds a store, or if the daemon or the witness knows one of this owner key.
     pub fn create(self) -> Result<Store, Error> {
         self.run(Intent::Create, |_| Ok(()))
+    }
+
+    /// [`build`](Self::build) for an asynchronous program. The work is done on a thread of its own.
+    pub async fn build_async(self) -> Result<AsyncStore, Error> {
+        unblock(|| self.build().map(AsyncStore::from)).await
+    }
+
+    /// [`create`](Self::create) for an asynchronous program.
+    pub async fn create_async(self) -> Result<AsyncStore, Error> {
+        unblock(|| self.create().map(AsyncStore::from)).await
     }
 
     /// A [`build`](Self::build) that `check` can refuse, once the files are read and before anything

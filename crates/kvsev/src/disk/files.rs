@@ -103,6 +103,7 @@ impl Files {
 
     /// Keeps other stores out. There is no lock if there is no directory, and it may not be made.
     pub(crate) fn lock(&self, may_create: bool) -> Result<Option<Box<dyn Send + Sync>>, Error> {
+        super::closing::wait_for(&self.directory);
         match self.disk.lock_dir(&self.directory) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 Err(OpenError::Locked(self.directory.clone()).into())

@@ -118,8 +118,17 @@ impl Journal {
         self.finish(files, begun, head, record)
     }
 
-    /// The first half of [`append`](Self::append). If the second never comes, nothing was added.
-    pub(crate) fn begin(&mut self, files: &Files, record: &Record<'_>) -> Result<Begun, Error> {
+    /// Has the disk take `len` bytes where the next record goes, and drops them. After a crash they
+    /// are a torn tail.
+    pub(crate) fn rehearse(&mut self, files: &Files, len: usize, syncs: bool) -> Result<(), Error> {
+        let start = self.next_record(files)?;
+        let taken = (self.file.raw.write(&vec![0; len], start))
+            .and_then(|()| syncs.then(|| self.file.sync()).transpose())
+            .and_then(|_| self.file.set_len(start));
+        taken.inspect_err(|_| self.retract())
+    }
+
+    fn next_record(&mut self, files: &Files) -> Result<u64, Error> {
         if self.must_rotate {
             self.rotate(files)?;
         } else if self.is_untidy {
@@ -131,6 +140,12 @@ impl Journal {
             return Err(self.file.damaged(start));
         }
         self.last_record = start;
+        Ok(start)
+    }
+
+    /// The first half of [`append`](Self::append). If the second never comes, nothing was added.
+    pub(crate) fn begin(&mut self, files: &Files, record: &Record<'_>) -> Result<Begun, Error> {
+        let start = self.next_record(files)?;
         let part = self.file.begin_record(start, |out| record.encode(out));
         let part = part.inspect_err(|_| self.retract())?;
         self.is_untidy = part.cursor.offset > start;

@@ -2,7 +2,7 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | The file system, its stand-in for tests, and the space that is kept on it | `seam`, `reserve` |
+//! | The file system, its stand-in for tests, and the space that is kept on it | `seam`, `reserve`, `closing` |
 //! | Encrypted records, in files that appear whole | `chunker`, `sealed`, `files`, `backup_file` |
 //! | What the records say | `record`, `snapshot` |
 //! | The log, written and read | `journal`, `replay` |
@@ -11,6 +11,7 @@
 
 mod backup_file;
 mod chunker;
+pub(crate) mod closing;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;

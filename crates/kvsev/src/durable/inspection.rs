@@ -174,14 +174,13 @@ impl<'a> Contents<'a> {
     /// It ends after its first error.
     fn pieces(&self) -> impl Iterator<Item = Result<Vec<u8>, Error>> + use<'a> {
         let map = &self.replay.map;
-        let mut rest = Some(Export::new(map));
+        let mut rest = Some(Export::default());
         std::iter::from_fn(move || {
             let mut piece = Vec::new();
-            let more = rest.take()?.and_then(|mut export| {
-                let more = export.next_piece(map, PIECE, &mut piece)?;
-                rest = Some(Ok(export));
-                Ok(more.then_some(piece))
-            });
+            let mut export = rest.take()?;
+            let more = export.next_piece(map, PIECE, &mut piece);
+            rest = more.is_ok().then_some(export);
+            let more = more.map(|more| more.then_some(piece));
             (more.map_err(|damage| Damage::from(damage).into())).transpose()
         })
     }

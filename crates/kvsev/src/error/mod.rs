@@ -2,8 +2,10 @@
 
 mod file;
 mod open;
+mod remedy;
 mod witness;
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use auth_protocol::{Refusal, owner::BadReply};
@@ -16,10 +18,13 @@ use snp_mailbox::{HostError, Platform};
 pub(crate) use self::file::{At, VERSION};
 pub use self::file::{FileError, FileProblem};
 pub use self::open::{OpenError, Opened};
+pub use self::remedy::Remedy;
 pub use self::witness::{Superseded, WitnessError};
 use crate::head::Head;
 
 /// Why a call failed. A write that fails was not applied, unless its variant says otherwise.
+///
+/// [`remedy`](Self::remedy) says what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -49,6 +54,12 @@ pub enum Error {
     /// [`Store::danger_forget_failed_writes`](crate::Store::danger_forget_failed_writes).
     #[error("a write failed after it was acknowledged: {0}")]
     QueuedWriteFailed(Box<Error>),
+    /// A view or a scan was kept past the [limit](crate::Builder::view_limit), and its version is gone.
+    #[error("the view's version was given up, since more than the view limit was kept for it")]
+    ViewExpired,
+    /// A watch fell too far behind, and has skipped some epochs.
+    #[error(transparent)]
+    Lagged(#[from] Lagged),
     /// The call itself is at fault, and nothing changed.
     #[error(transparent)]
     BadInput(#[from] BadInput),
@@ -110,6 +121,15 @@ impl From<Oversize> for Error {
             Oversize::Batch => BadInput::BatchTooLong,
         })
     }
+}
+
+/// What a watch has skipped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the watch fell behind, and missed epochs {} to {}", epochs.start(), epochs.end())]
+#[non_exhaustive]
+pub struct Lagged {
+    /// It goes on after the last of these.
+    pub epochs: RangeInclusive<u64>,
 }
 
 /// The loss of the Auth VM, and with it of the proof of which root is current.
@@ -266,6 +286,11 @@ pub enum BadInput {
     /// A transaction or an alarm callback waited for a write, which waits for it in turn.
     #[error("a transaction or an alarm callback cannot wait for a write to its own store")]
     WouldDeadlock,
+    /// A transaction's closure called its own store, and not its argument. That transaction fails too.
+    #[error(
+        "a transaction's closure must use its argument, since a call on the store would miss queued writes"
+    )]
+    InsideTransaction,
     /// The call or the setting is for a durable store.
     #[error("this needs a store with a data directory")]
     NoDirectory,

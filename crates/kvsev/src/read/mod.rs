@@ -3,27 +3,31 @@
 //! A reader gets a confirmed root, from the running lease or else from the next question to the Auth
 //! VM. Then it looks for itself, so neither its keys nor its values pass through another thread.
 
+mod hold;
 mod line;
+mod lock;
 mod signer;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, TryLockError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use auth_protocol::Challenge;
-use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use crossbeam_utils::sync::ShardedLock;
+use event_listener::Event;
 use kvsev_core::lease::Ticks;
-use kvsev_core::read::{Confirmed, Echo, Keys, Pairs};
+use kvsev_core::read::{Confirmed, Echo, Keys};
 use parking_lot::Mutex;
 use snp_mailbox::Guest;
 
+pub(crate) use self::hold::Hold;
 pub(crate) use self::line::Wire;
 use crate::anchor::Founder;
 use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::entropy;
-use crate::error::{Damage, Error, Finding};
+use crate::error::{Error, Finding};
 use crate::head::Head;
 use crate::latch::Latch;
 use crate::scatter::Scattered;
@@ -42,6 +46,8 @@ const WORTH_RENEWING: Ticks = 3_000_000;
 pub(crate) struct Reader {
     /// Each thread's shard has a cache line of its own.
     version: ShardedLock<Version>,
+    /// Tells futures that a writer has let go of the version.
+    freed: Event,
     wire: Mutex<Wire>,
     gathering: Mutex<Group>,
     orders: Mutex<Vec<signer::Order>>,
@@ -73,6 +79,7 @@ impl Reader {
     pub(crate) fn new(version: Version, guest: Box<dyn Guest>, founder: &Founder) -> Self {
         Self {
             version: ShardedLock::new(version),
+            freed: Event::new(),
             wire: Mutex::new(Ok(guest)),
             gathering: Mutex::default(),
             orders: Mutex::default(),
@@ -82,25 +89,6 @@ impl Reader {
             questions: 0.into(),
             clock: founder.clock.clone(),
             witness: founder.witness.clone(),
-        }
-    }
-
-    /// The version, which nothing confirms. Whoever holds it must not read.
-    #[inline]
-    pub(crate) fn version(&self) -> ShardedLockReadGuard<'_, Version> {
-        self.version.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn version_mut(&self) -> ShardedLockWriteGuard<'_, Version> {
-        self.version.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    pub(crate) fn try_version(&self) -> Option<ShardedLockReadGuard<'_, Version>> {
-        match self.version.try_read() {
-            Ok(version) => Some(version),
-            Err(TryLockError::Poisoned(version)) => Some(version.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
         }
     }
 
@@ -146,7 +134,7 @@ impl Reader {
     pub(crate) async fn read_async<T, K: AsRef<[Vec<u8>]> + Clone>(
         &self,
         keys: &Keys<K>,
-        look: fn(&Pairs, &Confirmed, &K) -> Result<T, Damage>,
+        look: impl FnOnce(&Version, Confirmed, &K) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut heard = None;
         loop {
@@ -154,7 +142,7 @@ impl Reader {
             if let Some(version) = self.try_version()
                 && let Some(confirmed) = self.confirm(&version, heard)?
             {
-                return Ok(look(&version.pairs, &confirmed, keys.checked()?)?);
+                return look(&version, confirmed, keys.checked()?);
             }
             let sent = entropy::fresh().map(|it| Scattered::new((it, keys.challenge(&it))))?;
             let (echoes, seat) = self.join(sent.1);

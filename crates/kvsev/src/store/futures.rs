@@ -1,17 +1,25 @@
-//! The store's calls as futures, which work on any executor.
+//! The store's calls as futures that borrow nothing, and whose writes are queued at once.
 
-use kvsev_core::Damage;
-use kvsev_core::read::{Confirmed, Keys, Pairs};
+use kvsev_core::read::{Confirmed, Keys};
 
 use super::Store;
 use super::writes::{Mismatch, swap_result};
 use crate::batch::Batch;
 use crate::error::{BadInput, Error, check_key};
 use crate::pending::Pending;
+use crate::version::Version;
 use crate::write::{Caller, Ticket, Transaction, Work};
 
 type Values = Vec<Option<Vec<u8>>>;
 
+pub(super) fn owned(keys: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>, BadInput> {
+    let own = |key: &[u8]| check_key(key).map(|()| key.to_vec());
+    keys.iter().map(|key| own(key.as_ref())).collect()
+}
+
+/// **These writes are queued by the call, and not by the first poll.** [`AsyncStore`](crate::AsyncStore) has the
+/// futures that do nothing until polled.
+///
 /// Asynchronous writes cannot be made to wait. While 1 GiB of writes is queued, more are refused
 /// with [`Cause::QueueFull`](crate::Cause::QueueFull).
 impl Store {
@@ -19,26 +27,31 @@ impl Store {
     /// its first poll. Otherwise the reads that wait together share one confirmation.
     pub fn get_async(&self, key: impl AsRef<[u8]>) -> Pending<Result<Option<Vec<u8>>, Error>> {
         let key = check_key(key.as_ref()).map(|()| [key.as_ref().to_vec()]);
-        self.read_async(key, |pairs, under, [key]| pairs.get(under, key))
+        Pending::new(self.read_async(key, |it, under, [key]| Ok(it.pairs.get(&under, key)?)))
     }
 
     /// [`get_many`](Self::get_many) as a future.
     pub fn get_many_async(&self, keys: &[impl AsRef<[u8]>]) -> Pending<Result<Values, Error>> {
-        let own = |key: &[u8]| check_key(key).map(|()| key.to_vec());
-        let keys: Result<Vec<_>, _> = keys.iter().map(|key| own(key.as_ref())).collect();
-        self.read_async(keys, |pairs, under, keys| {
-            pairs.get_many(under, &Vec::from_iter(keys.iter().map(Vec::as_slice)))
-        })
+        Pending::new(self.read_async(owned(keys), |it, under, keys| {
+            let keys = Vec::from_iter(keys.iter().map(Vec::as_slice));
+            Ok(it.pairs.get_many(&under, &keys)?)
+        }))
     }
 
-    fn read_async<K: AsRef<[Vec<u8>]> + Clone + Send + Sync + 'static, T: Send + 'static>(
+    /// A confirmed read of `keys`, which are bound from this call on.
+    pub(crate) fn read_async<K, T, F>(
         &self,
         keys: Result<K, BadInput>,
-        look: fn(&Pairs, &Confirmed, &K) -> Result<T, Damage>,
-    ) -> Pending<Result<T, Error>> {
+        look: F,
+    ) -> impl Future<Output = Result<T, Error>> + use<K, T, F>
+    where
+        K: AsRef<[Vec<u8>]> + Clone,
+        F: FnOnce(&Version, Confirmed, &K) -> Result<T, Error>,
+    {
         let (store, keys) = (self.clone(), keys.map(Keys::new));
-        Pending::new(async move {
+        async move {
             let keys = keys?;
+            store.queue().refuse_inside()?;
             if store.acknowledges_early() {
                 let intact = store.0.alarm.watch(keys.checked().map_err(Error::from))?;
                 store.until_earlier_writes(Some(intact.as_ref())).await?;
@@ -46,11 +59,27 @@ impl Store {
             let found = store.reader().read_async(&keys, look).await;
             let first = || keys.checked().ok()?.as_ref().first();
             (store.0.alarm).watch(found.map_err(|error| error.or_at(first())))
-        })
+        }
+    }
+
+    /// A confirmed read of any keys.
+    pub(super) async fn read_any_async<T>(
+        &self,
+        look: impl FnOnce(&Version, Confirmed) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.until_earlier_writes(None).await?;
+        (self.read_async(Ok([]), |it, under, []| look(it, under))).await
+    }
+
+    /// Queues a job and awaits its round.
+    pub(super) async fn run_async(&self, work: Work) -> Result<(), Error> {
+        let ticket = self.queue().submit(work, Caller::Polls)?;
+        ticket.settled().await.map(drop)
     }
 
     /// Waits until every acknowledged write to `keys`, or with `None` to any key, is sealed.
     pub(crate) async fn until_earlier_writes(&self, keys: Option<&[Vec<u8>]>) -> Result<(), Error> {
+        self.queue().refuse_inside()?;
         if self.acknowledges_early() {
             let keys = keys.map(|keys| Vec::from_iter(keys.iter().map(Vec::as_slice)));
             let round = self.queue().early_writes(keys.as_deref())?;
@@ -131,6 +160,9 @@ impl Store {
     /// [`flush`](Self::flush) as a future.
     pub fn flush_async(&self) -> Pending<Result<(), Error>> {
         let (queue, last_job) = (self.queue().clone(), self.queue().last_job());
-        Pending::new(async move { queue.until(last_job).await })
+        Pending::new(async move {
+            queue.refuse_inside()?;
+            queue.until(last_job).await
+        })
     }
 }

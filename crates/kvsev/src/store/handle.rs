@@ -1,17 +1,20 @@
 //! What the clones of a store share: its parts, and the threads that run them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 
+use super::shutdown::Running;
 use super::{Acknowledge, Store};
 use crate::alarm::{Alarm, Callback};
 use crate::anchor::{Founder, Line};
 use crate::annex::Attachment;
-use crate::bell::Bell;
 use crate::durable::Restored;
+use crate::entropy;
 use crate::error::{Cause, Error, StartError};
+use crate::feed::Feed;
 use crate::protection::Protection;
 use crate::read::Reader;
 use crate::stats::Commits;
@@ -25,6 +28,7 @@ pub(crate) struct Conduct {
     pub(crate) acknowledge: Acknowledge,
     pub(crate) alarm: Option<Callback>,
     pub(crate) gives_receipts_of_absence: bool,
+    pub(crate) view_limit: Option<usize>,
 }
 
 pub(super) struct Handle {
@@ -37,15 +41,10 @@ pub(super) struct Handle {
     pub(super) pool_depth: Box<dyn Fn() -> Option<u64> + Send + Sync>,
     pub(super) conduct: Conduct,
     pub(super) protection: Protection,
-    witness_bell: Arc<Bell>,
-    threads: Mutex<Threads>,
-}
-
-#[derive(Default)]
-struct Threads {
-    snapshotter: Option<JoinHandle<()>>,
-    committer: Option<JoinHandle<Committer>>,
-    others: Vec<JoinHandle<()>>,
+    pub(super) feed: Arc<Feed>,
+    /// Whether it has had an asynchronous handle, and so may be dropped on an executor's thread.
+    pub(super) is_on_executor: AtomicBool,
+    pub(super) running: Mutex<Option<Running>>,
 }
 
 fn spawn<T: Send + 'static>(
@@ -56,13 +55,6 @@ fn spawn<T: Send + 'static>(
     thread.map_err(|error| Cause::NoThread(error.to_string()).into())
 }
 
-/// A closure or a waker may drop the last handle on one of the store's own threads, which then ends
-/// by itself.
-fn join<T>(thread: JoinHandle<T>) -> Option<T> {
-    let is_this_thread = thread.thread().id() == thread::current().id();
-    (!is_this_thread).then(|| thread.join().ok())?
-}
-
 impl Store {
     pub(crate) fn start(
         founder: Founder,
@@ -70,8 +62,10 @@ impl Store {
         restored: Option<Restored>,
         conduct: Conduct,
     ) -> Result<Self, Error> {
+        let feed = Arc::new(Feed::new(entropy::fresh()?));
         let (contents, durable) = restored.unzip();
-        let (map, earlier) = contents.unwrap_or_default();
+        let (mut map, earlier) = contents.unwrap_or_default();
+        map.limit_pins(conduct.view_limit);
         let believed = founder.show(line.epoch, founder.rules(&line.terms), line.earlier_leases);
         let protection = Protection::new(line.attested.platform, &founder);
         let version = Version {
@@ -80,7 +74,6 @@ impl Store {
             earlier,
             attested: line.attested,
             terms: line.terms,
-            frozen: Mutex::default(),
         };
         let head = version.believed_head();
         let reader = Arc::new(Reader::new(version, line.guest, &founder));
@@ -101,17 +94,27 @@ impl Store {
             pool_depth: Box::new(founder.attached.pool_gauge()),
             conduct,
             protection,
-            witness_bell: Arc::default(),
-            threads: Mutex::default(),
+            feed: feed.clone(),
+            is_on_executor: false.into(),
+            running: Mutex::default(),
         };
+        let threads = handle.running.get_mut().insert(Running {
+            reader: reader.clone(),
+            queue: queue.clone(),
+            durable: durable.clone(),
+            witness_bell: Arc::default(),
+            snapshotter: None,
+            committer: None,
+            others: Vec::new(),
+        });
 
-        let (line, commits) = ((founder, line.pool), handle.commits.clone());
-        let sealer = Sealer::new(line, reader.clone(), durable, alarm.clone(), commits);
-        let (committer, threads) = (Committer { queue, sealer }, handle.threads.get_mut());
+        let (line, outlets) = ((founder, line.pool), (handle.commits.clone(), feed));
+        let sealer = Sealer::new(line, reader.clone(), durable, alarm.clone(), outlets);
+        let committer = Committer { queue, sealer };
         threads.committer = Some(spawn("kvsev-commit", || committer.run())?);
         // It has a thread of its own, so that a witness that hangs keeps no question waiting.
         if let Some(watch) = reader.witness.clone() {
-            let (reader, bell) = (reader.clone(), handle.witness_bell.clone());
+            let (reader, bell) = (reader.clone(), threads.witness_bell.clone());
             threads.others.push(spawn("kvsev-witness", move || {
                 while bell.wait(Some(watch.pause())) {
                     let checked = watch.tend(|| reader.version().believed_head());
@@ -134,25 +137,10 @@ impl Store {
     }
 }
 
-impl Handle {
-    /// Lets the threads finish their work. The committer that is returned keeps the Auth VM alive.
-    pub(super) fn stop(&self) -> Option<Committer> {
-        let threads = std::mem::take(&mut *self.threads.lock());
-        self.reader.stop();
-        self.witness_bell.close();
-        // A snapshot that is due is finished, or the log of a short-lived process would grow for ever.
-        (self.upkeep.iter()).for_each(|upkeep| upkeep.durable.snapshot_bell.close());
-        if self.queue.check_may_wait().is_ok() {
-            threads.snapshotter.and_then(join);
-        }
-        self.queue.close();
-        threads.others.into_iter().filter_map(join).count();
-        threads.committer.and_then(join)
-    }
-}
-
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.stop();
+        if let Some(running) = self.running.get_mut().take() {
+            running.abandon(self.is_on_executor.load(Relaxed));
+        }
     }
 }

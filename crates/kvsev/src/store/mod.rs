@@ -2,10 +2,13 @@
 
 mod futures;
 mod handle;
-mod range;
+mod lazy;
 mod reads;
 mod receipts;
+mod shutdown;
 mod upkeep;
+mod view;
+mod watch;
 mod writes;
 
 use std::sync::Arc;
@@ -15,22 +18,35 @@ use kvsev_core::write::Verdict;
 
 pub(crate) use self::handle::Conduct;
 use self::handle::Handle;
-pub use self::range::{KeyRange, Range};
+pub(crate) use self::lazy::unblock;
+pub use self::lazy::{AsyncRange, AsyncStore, AsyncView};
 pub use self::upkeep::Repair;
+#[cfg(feature = "serde")]
+pub(crate) use self::view::lookup;
+pub use self::view::{Range, View};
+pub use self::watch::{AsyncWatch, Changes, Watch};
+#[cfg(feature = "serde")]
+pub(crate) use self::writes::removing;
 pub use self::writes::{Acknowledge, Mismatch};
 use crate::error::{Error, IndeterminateWrite, Outcome};
+use crate::feed::Feed;
 use crate::head::Head;
 use crate::protection::Protection;
 use crate::read::Reader;
 use crate::stats::Stats;
+use crate::version::Version;
 use crate::write::{Caller, Queue, Work};
 
 /// An ordered map of bytes to bytes, in which a read returns the latest acknowledged write or an
 /// error.
 ///
 /// Clones share one map, and any number of threads may use it. Writers that wait together share
-/// one renewal of the Auth VM, and readers share one confirmation. Dropping the last clone seals
-/// what is queued, and ends the store's threads and VMs.
+/// one renewal of the Auth VM, and readers share one confirmation. [`AsyncStore`] is the handle for
+/// asynchronous programs.
+///
+/// Dropping the last clone seals what is queued, and ends the store's threads and VMs. The drop waits
+/// for at most a second, and the rest happens behind it: an opening of the same directory in this
+/// process waits for that, and the dropping thread's own end waits for a durable store's queued writes.
 ///
 /// A store does not survive `fork`. In a child that is forked while one exists, calls to any store
 /// may hang, or read the pairs as they were at the fork. Fork first, or `exec`.
@@ -47,6 +63,10 @@ impl Store {
         &self.0.queue
     }
 
+    pub(crate) fn feed(&self) -> &Arc<Feed> {
+        &self.0.feed
+    }
+
     /// Where the root is kept, and what that is worth.
     pub fn protection(&self) -> &Protection {
         &self.0.protection
@@ -54,8 +74,16 @@ impl Store {
 
     /// Counts for monitoring.
     pub fn stats(&self) -> Stats {
+        let memory = Self::memory_of(&self.reader().version());
+        self.stats_with(memory)
+    }
+
+    fn memory_of(version: &Version) -> (usize, usize) {
+        (version.pairs.memory_usage(), version.pairs.pinned_memory())
+    }
+
+    fn stats_with(&self, (memory_bytes, view_bytes): (usize, usize)) -> Stats {
         let (handle, witness) = (&self.0, self.reader().witness.as_ref());
-        let memory_bytes = handle.reader.version().pairs.memory_usage();
         Stats {
             renewals: handle.commits.renewals.load(Relaxed),
             writes: handle.commits.writes.load(Relaxed),
@@ -63,6 +91,7 @@ impl Store {
             integrity_failures: handle.alarm.integrity_failures(),
             queued_bytes: handle.queue.queued_bytes(),
             memory_bytes,
+            view_bytes,
             pool_depth: (handle.pool_depth)(),
             witness_answers: witness.map(|watch| watch.outage().is_none()),
             witness_fullness_ppm: witness.and_then(|watch| watch.fullness_ppm()),
@@ -107,7 +136,10 @@ impl Store {
     /// daemon, if it has one, and opens again with that VM or with [`Builder::expect_head`](crate::Builder::expect_head).
     pub fn close(self) -> Result<Head, Error> {
         self.queue().check_may_wait()?;
-        let _keeps_the_auth_vm = self.0.stop().ok_or(Error::Closed)?;
+        let running = self.0.running.lock().take();
+        let _keeps_the_auth_vm = running
+            .and_then(shutdown::Running::stop)
+            .ok_or(Error::Closed)?;
         self.queue().check_no_early_failure()?;
         self.0.alarm.watch(self.reader().head())
     }

@@ -4,9 +4,10 @@ use kvsev_core::read::Confirmed;
 use kvsev_merkle::{Proof, RangeProof};
 
 use super::Store;
-use super::range::{Bounds, KeyRange, Range};
-use crate::error::{BadInput, Error, check_key};
+use super::view::Range;
+use crate::error::{Error, check_key};
 use crate::head::Head;
+use crate::scan::{Bounds, KeyRange, ends, scans};
 use crate::version::Version;
 
 impl Store {
@@ -25,30 +26,21 @@ impl Store {
         self.read(Some(&keys), |it, under| it.pairs.get_many(&under, &keys))
     }
 
-    /// The pairs whose keys lie in `range`, in order. [`Range`] says what it sees of other writes.
-    ///
-    /// ```
-    /// # let store = kvsev::Store::simulated()?;
-    /// store.load([("ant", "1"), ("bee", "2"), ("owl", "3")])?;
-    /// for pair in store.range("a".."n") {
-    ///     let (key, _value) = pair?;
-    ///     assert_ne!(key, b"owl");
-    /// }
-    /// assert_eq!(store.range(..).count(), 3);
-    /// # Ok::<(), kvsev::Error>(())
-    /// ```
-    pub fn range(&self, range: impl KeyRange) -> Range {
-        Range::new(self.clone(), Bounds::of(&range))
+    /// Whether `key` is present. A long value is neither copied nor hashed.
+    pub fn contains_key(&self, key: impl AsRef<[u8]>) -> Result<bool, Error> {
+        let key = key.as_ref();
+        let found = self.read(Some(&[key]), |it, under| {
+            it.pairs.now(&under).get(key, true)
+        });
+        Ok(found?.is_some())
     }
 
-    /// The pairs whose keys begin with `prefix`, in order.
-    pub fn scan_prefix(&self, prefix: impl AsRef<[u8]>) -> Range {
-        Range::new(self.clone(), Bounds::prefixed(prefix.as_ref()))
-    }
+    scans!(Range);
+    ends!();
 
     /// The number of pairs, which the root binds.
     pub fn len(&self) -> Result<u64, Error> {
-        self.read(None, |it, under| it.pairs.len(&under))
+        self.read(None, |it, under| it.pairs.now(&under).len())
     }
 
     /// Whether there is no pair.
@@ -58,12 +50,14 @@ impl Store {
 
     /// The current head, confirmed by the Auth VM.
     pub fn head(&self) -> Result<Head, Error> {
-        self.read(None, |version, confirmed| {
-            let head = version.head(&confirmed)?;
-            // Its owner may name it at a later opening.
-            (self.0.upkeep.iter()).for_each(|it| it.durable.head_is_shown(&head));
-            Ok::<_, Error>(head)
-        })
+        self.read(None, |it, under| self.show_head(it, &under))
+    }
+
+    pub(super) fn show_head(&self, version: &Version, under: &Confirmed) -> Result<Head, Error> {
+        let head = version.head(under)?;
+        // Its owner may name it at a later opening.
+        (self.0.upkeep.iter()).for_each(|it| it.durable.head_is_shown(&head));
+        Ok(head)
     }
 
     /// A proof of the value or the absence of `key`, and the head under whose root it holds.
@@ -77,27 +71,19 @@ impl Store {
     /// ```
     pub fn prove(&self, key: impl AsRef<[u8]>) -> Result<(Head, Proof), Error> {
         let key = key.as_ref();
-        self.read(Some(&[key]), |version, under| {
-            Ok::<_, Error>((version.head(&under)?, version.pairs.prove(&under, key)?))
-        })
+        self.read(Some(&[key]), |it, under| it.prove(&under, key))
     }
 
     /// A proof for each of `keys`, in order, and the one head under which they all hold.
     pub fn prove_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<(Head, Vec<Proof>), Error> {
         let keys: Vec<&[u8]> = keys.iter().map(AsRef::as_ref).collect();
-        self.read(Some(&keys), |version, under| {
-            let proofs = keys.iter().map(|key| version.pairs.prove(&under, key));
-            Ok::<_, Error>((version.head(&under)?, proofs.collect::<Result<_, _>>()?))
-        })
+        self.read(Some(&keys), |it, under| it.prove_many(&under, &keys))
     }
 
     /// A proof of every pair in `range`, and the head under whose root it holds.
     pub fn prove_range(&self, range: impl KeyRange) -> Result<(Head, RangeProof), Error> {
         let bounds = Bounds::of(&range)?;
-        self.read(None, |version, under| {
-            let proof = version.pairs.prove_range(&under, bounds.get())?;
-            Ok::<_, Error>((version.head(&under)?, proof.ok_or(BadInput::RangeTooLong)?))
-        })
+        self.read(None, |it, under| it.prove_range(&under, bounds.get()))
     }
 
     /// A confirmed read of these keys, or with `None` of any.
@@ -118,6 +104,7 @@ impl Store {
         read: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, Error> {
         (keys.unwrap_or_default().iter()).try_for_each(|key| check_key(key))?;
+        self.queue().refuse_inside()?;
         if self.acknowledges_early() {
             self.queue().wait_for(self.queue().early_writes(keys)?)?;
         }

@@ -66,7 +66,9 @@ impl Store {
     fn scrub_annex(&self, scrub: &mut Scrub) -> Result<(), Error> {
         let annex = self.0.annex.get();
         annex::check_at_hand(self.annex_id(), annex.as_deref())?;
-        annex.map_or(Ok(()), |annex| scrub.add_annex(&*annex, self.range(..)))
+        annex.map_or(Ok(()), |annex| {
+            scrub.add_annex(&*annex, self.iter().danger_mix_versions())
+        })
     }
 
     fn scrub_memory(&self) -> Result<Scrub, Error> {
@@ -160,8 +162,8 @@ impl Store {
     /// ```
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<Head, Error> {
         let (upkeep, path) = (self.upkeep()?, path.as_ref());
+        self.queue().check_may_wait()?;
         self.after_earlier_writes(None, || {
-            self.queue().check_may_wait()?;
             (upkeep.durable.files).back_up_to(path, |file| upkeep.backup(file, path))
         })
     }

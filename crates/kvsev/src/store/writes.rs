@@ -5,6 +5,7 @@ use kvsev_core::write::Verdict;
 use super::Store;
 use crate::batch::Batch;
 use crate::error::Error;
+use crate::scan::{Cursor, KeyRange};
 use crate::write::{Caller, Ticket, Transaction, Work};
 
 /// A bulk load is sealed in batches of about this size, so that readers never wait long.
@@ -43,6 +44,27 @@ pub(super) fn swap_result(verdict: Verdict) -> Result<(), Mismatch> {
     }
 }
 
+pub(super) fn load_batch<K: AsRef<[u8]>, V: AsRef<[u8]>>(
+    pairs: &mut impl Iterator<Item = (K, V)>,
+) -> Batch {
+    let mut batch = Batch::new();
+    while batch.len() < LOAD_BATCH_PAIRS
+        && batch.writes.memory() < LOAD_BATCH_BYTES
+        && let Some((key, value)) = pairs.next()
+    {
+        batch.insert(key, value);
+    }
+    batch
+}
+
+/// A transaction's body that, like any plain removal, goes on when the disk is full.
+pub(crate) fn removing(range: Cursor) -> impl FnOnce(&mut Transaction) -> Result<u64, Error> {
+    move |tx| {
+        tx.danger_skip_write_check();
+        tx.remove_all(range)
+    }
+}
+
 impl Store {
     /// Sets `key` to `value`, and returns once that is sealed.
     ///
@@ -68,6 +90,17 @@ impl Store {
     /// Removes `key`, if it is present. It costs what [`insert`](Self::insert) does.
     pub fn remove(&self, key: impl AsRef<[u8]>) -> Result<(), Error> {
         self.commit(Batch::of(key.as_ref(), None))
+    }
+
+    /// Removes the pairs whose keys lie in `range`, all or none, and returns how many there were once
+    /// that is sealed. Other writers wait while it lists them.
+    pub fn remove_range(&self, range: impl KeyRange) -> Result<u64, Error> {
+        self.transaction(removing(Cursor::range(&range)))
+    }
+
+    /// The same for the keys that begin with `prefix`.
+    pub fn remove_prefix(&self, prefix: impl AsRef<[u8]>) -> Result<u64, Error> {
+        self.transaction(removing(Cursor::prefixed(prefix.as_ref())))
     }
 
     /// Applies all of `batch` or none of it, with one renewal.
@@ -96,13 +129,7 @@ impl Store {
         let (mut count, mut sealing) = (0, None);
         loop {
             // The next batch is built while the last is sealed, but not queued until that has worked.
-            let mut batch = Batch::new();
-            while batch.len() < LOAD_BATCH_PAIRS
-                && batch.writes.memory() < LOAD_BATCH_BYTES
-                && let Some((key, value)) = pairs.next()
-            {
-                batch.insert(key, value);
-            }
+            let batch = load_batch(&mut pairs);
             self.finish(sealing.take())?;
             batch.writes.check()?;
             if batch.is_empty() {
@@ -138,10 +165,14 @@ impl Store {
     /// `body` runs once, and sees every write that was queued before it. If it returns an error or
     /// panics, its writes are dropped. Transactions that wait together share one renewal.
     ///
-    /// Other writers wait while `body` runs, so keep it short. It writes through its argument:
-    /// waiting for another write to this store gives [`BadInput::WouldDeadlock`], and waiting for
-    /// a future or a thread that writes never ends. What it reads may not be sealed yet, so act on
-    /// that only after this call has returned.
+    /// It succeeds only if the disk and the witness have just taken what a write would need, even if it wrote
+    /// nothing. So whoever makes writes fail cannot keep its other branches working. To read, use a
+    /// [`view`](Self::view).
+    ///
+    /// Other writers wait while `body` runs, so keep it short. It reads and writes through its argument:
+    /// a call on this store is [refused](crate::BadInput::InsideTransaction), and waiting for a thread that
+    /// writes never ends. What it reads may not be sealed yet, so act on that only after this call has
+    /// returned.
     ///
     /// ```
     /// # let store = kvsev::Store::simulated()?;
@@ -156,8 +187,6 @@ impl Store {
     /// # assert_eq!(store.get("published")?.unwrap(), b"text");
     /// # Ok::<(), kvsev::Error>(())
     /// ```
-    ///
-    /// [`BadInput::WouldDeadlock`]: crate::BadInput::WouldDeadlock
     pub fn transaction<T, E: From<Error>>(
         &self,
         body: impl FnOnce(&mut Transaction) -> Result<T, E>,

@@ -1,9 +1,10 @@
-//! Looks for keys of another type in the sealed version, outside any transaction.
+//! Looks for keys of another type in a sealed version, outside any transaction.
 
+use kvsev_core::read::Sight;
 use kvsev_schema::Sample;
 
-use crate::error::Error;
-use crate::store::Store;
+use crate::error::{Error, check_key};
+use crate::store::{Store, lookup};
 use crate::version::Version;
 
 fn search(sample: &Sample, version: &Version) -> Result<bool, Error> {
@@ -22,12 +23,40 @@ pub(super) fn check(sample: &Sample, store: &Store) -> Result<(), Error> {
     found.map(drop)
 }
 
-/// [`check`] for an executor's thread. `None` if a commit has the version.
-pub(super) async fn try_check(sample: &Sample, store: &Store) -> Option<Result<(), Error>> {
-    let search = || Some(search(sample, &*store.reader().try_version()?));
-    let mut found = search()?;
-    if !matches!(found, Ok(true)) && store.until_earlier_writes(None).await.is_ok() {
-        found = search()?;
+/// The stored value of the sample's key. A miss looks for another type in the same version.
+pub(super) fn look_up(
+    sight: Sight<'_>,
+    sample: &Sample,
+    keys_only: bool,
+) -> Result<Option<Vec<u8>>, Error> {
+    let found = lookup(sight, &sample.key, keys_only)?;
+    if found.is_none() {
+        sample.search(|ends| sight.first_key_hint(ends), |_| Ok::<_, Error>(true))?;
     }
-    Some(found.map(drop))
+    Ok(found)
+}
+
+/// A lookup and a [`check`] for an executor's thread. The key is bound from this call on.
+pub(super) fn look_up_async(
+    store: &Store,
+    sample: Sample,
+    keys_only: bool,
+) -> impl Future<Output = Result<Option<Vec<u8>>, Error>> + Send + use<> {
+    let key = check_key(&sample.key).map(|()| [sample.key.clone()]);
+    let found = store.read_async(key, move |it, under, [key]| {
+        lookup(it.pairs.now(&under), key, keys_only)
+    });
+    let store = store.clone();
+    async move {
+        let found = found.await?;
+        if found.is_none() {
+            let search = || store.reader().when_free(|it| search(&sample, it));
+            let mut checked = search().await;
+            if !matches!(checked, Ok(true)) && store.until_earlier_writes(None).await.is_ok() {
+                checked = search().await;
+            }
+            checked?;
+        }
+        Ok(found)
+    }
 }

@@ -1,32 +1,30 @@
 //! One namespace of a store, with the types of its pairs.
 
-use std::iter::FusedIterator;
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
 
-use kvsev_core::read::Keys;
-use kvsev_schema::{AsKey, Key, Prefix, Sample, Undecodable, namespace};
+use kvsev_schema::{AsKey, Key, Sample, Undecodable, namespace};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::check::{check, try_check};
+use super::check::{check, look_up_async};
 use crate::batch::Batch;
 use crate::error::{BadInput, Error};
 use crate::pending::Pending;
-use crate::store::{self, Store};
+use crate::store::{Changes, Store};
 use crate::write::Transaction;
 
 /// The name and the types of one map. It holds no data, so it can be a constant.
 ///
 /// Maps with different names share no pair. Each call promises what the [`Store`]'s of the same name
-/// does. Those that end in `_in` take part in a transaction or a batch.
+/// does. Those that end in `_in` take part in a transaction or a batch, and [`on`](Self::on) leads to those for
+/// a view or the asynchronous handle.
 ///
 /// A miss, a write and a range also read a few other pairs, such as the map's first, to find
 /// [another type of key](super#another-type-of-key).
 #[derive(derive_more::Debug)]
 #[debug("Map({name:?})")]
 pub struct Map<K, V> {
-    name: &'static str,
+    pub(super) name: &'static str,
     types: PhantomData<fn() -> (K, V)>,
 }
 
@@ -71,26 +69,35 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
         }
     }
 
-    /// [`get`](Self::get) as a future. To write from a future, use [`Store::commit_async`] or
-    /// [`Store::transaction_async`].
+    /// Whether `key` is present.
+    pub fn contains_key(&self, store: &Store, key: impl AsKey<K>) -> Result<bool, Error> {
+        let key = self.stored_key(key);
+        Ok(store.contains_key(&key)? || check(&self.sample(key), store).map(|()| false)?)
+    }
+
+    /// Whether `key` is present, as `transaction` sees it.
+    pub fn contains_key_in(
+        &self,
+        transaction: &mut Transaction,
+        key: impl AsKey<K>,
+    ) -> Result<bool, Error> {
+        let key = self.stored_key(key);
+        Ok(transaction.contains_key(&key)?
+            || transaction
+                .check_key_type(&self.sample(key))
+                .map(|()| false)?)
+    }
+
+    /// [`get`](Self::get) as a future that borrows nothing.
     pub fn get_async(&self, store: &Store, key: impl AsKey<K>) -> Pending<Result<Option<V>, Error>>
     where
         K: 'static,
         V: 'static,
     {
-        let (map, store) = (self.clone(), store.clone());
-        let bound = Keys::new([self.stored_key(key)]);
+        let (map, key) = (self.clone(), self.stored_key(key));
+        let found = look_up_async(store, self.sample(key.clone()), false);
         Pending::new(async move {
-            // To read again is to wait out a handover, on the store's own thread.
-            loop {
-                let [key] = bound.checked()?;
-                if let Some(value) = store.get_async(key).await? {
-                    return Ok(Some(map.decode_value(key, &value)?));
-                }
-                if let Some(checked) = try_check(&map.sample(key.clone()), &store).await {
-                    return checked.map(|()| None);
-                }
-            }
+            Ok((found.await?.map(|it| map.decode_value(&key, &it))).transpose()?)
         })
     }
 
@@ -134,34 +141,27 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
         writer.put(self.sample(self.stored_key(key)), None);
     }
 
-    /// Every pair, in order.
-    pub fn iter(&self, store: &Store) -> Range<K, V> {
-        self.typed(store, store.scan_prefix(namespace(self.name)), None)
+    /// What every stored key of this map begins with, for [`Store::watch`].
+    pub fn stored_prefix(&self) -> Vec<u8> {
+        namespace(self.name)
     }
 
-    /// The pairs whose keys lie in `range`, in order.
-    pub fn range<Q: AsKey<K>>(&self, store: &Store, range: impl RangeBounds<Q>) -> Range<K, V> {
-        let stored = |bound: Bound<&Q>, otherwise| match bound {
-            Bound::Unbounded => otherwise,
-            bound => bound.map(|key| self.stored_key(key)),
-        };
-        // No key's first byte is this high.
-        let past_the_last = [namespace(self.name), vec![0xff]].concat();
-        let start = stored(range.start_bound(), Bound::Included(namespace(self.name)));
-        let end = stored(range.end_bound(), Bound::Excluded(past_the_last));
-        let named = [range.start_bound(), range.end_bound()];
-        let sample = named.into_iter().find_map(|bound| match bound {
-            Bound::Included(key) | Bound::Excluded(key) => Some(self.stored_key(key)),
-            Bound::Unbounded => None,
+    /// Reads the changes that a watch of [`stored_prefix`](Self::stored_prefix) gives.
+    pub fn decode_changes(&self, stored: &Changes) -> Result<Changes<K, V>, Undecodable> {
+        let writes = stored.writes.iter().map(|(key, value)| {
+            let value = value.as_ref().map(|it| self.decode_value(key, it));
+            Ok((self.decode_key(key)?, value.transpose()?))
         });
-        self.typed(store, store.range((start, end)), sample)
-    }
-
-    /// The pairs whose keys begin with `prefix`, in order.
-    pub fn scan_prefix(&self, store: &Store, prefix: impl Prefix<K>) -> Range<K, V> {
-        let mut stored = namespace(self.name);
-        prefix.encode_prefix(&mut stored);
-        self.typed(store, store.scan_prefix(&stored), Some(stored))
+        let (epoch, cleared, writes) = (
+            stored.epoch,
+            stored.cleared,
+            writes.collect::<Result<_, _>>()?,
+        );
+        Ok(Changes {
+            epoch,
+            cleared,
+            writes,
+        })
     }
 
     /// The bytes under which the store keeps `key`, for calls such as [`Store::prove`] and
@@ -174,9 +174,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
 
     /// Reads a pair in the form that the store keeps, as a proof or a receipt shows it.
     pub fn decode(&self, stored_key: &[u8], stored_value: &[u8]) -> Result<(K, V), Undecodable> {
-        let key = (stored_key.strip_prefix(&namespace(self.name)[..]))
-            .and_then(kvsev_schema::decode_key)
-            .ok_or_else(|| Undecodable::key(self.name, stored_key))?;
+        let key = self.decode_key(stored_key)?;
         Ok((key, self.decode_value(stored_key, stored_value)?))
     }
 
@@ -188,20 +186,17 @@ impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
         store.commit(batch)
     }
 
-    fn sample(&self, stored_key: Vec<u8>) -> Sample {
+    pub(super) fn sample(&self, stored_key: Vec<u8>) -> Sample {
         Sample::new::<K>(self.name, stored_key)
     }
 
-    fn typed(&self, store: &Store, stored: store::Range, bound: Option<Vec<u8>>) -> Range<K, V> {
-        Range {
-            map: self.clone(),
-            stored,
-            unchecked: bound.map(|key| (store.clone(), self.sample(key))),
-            reported: None,
-        }
+    pub(super) fn decode_key(&self, stored: &[u8]) -> Result<K, Undecodable> {
+        (stored.strip_prefix(&namespace(self.name)[..]))
+            .and_then(kvsev_schema::decode_key)
+            .ok_or_else(|| Undecodable::key(self.name, stored))
     }
 
-    fn decode_value(&self, key: &[u8], value: &[u8]) -> Result<V, Undecodable> {
+    pub(super) fn decode_value(&self, key: &[u8], value: &[u8]) -> Result<V, Undecodable> {
         kvsev_schema::decode_value(value).map_err(|why| Undecodable::new(self.name, key, why))
     }
 }
@@ -215,38 +210,3 @@ impl<K, V> Clone for Map<K, V> {
         Self { ..*self }
     }
 }
-
-/// Some pairs of a [`Map`], in order. It sees other writes as a [`kvsev::Range`](crate::Range) does.
-///
-/// It goes on after [`Error::Undecodable`], and ends after any other error.
-#[derive(derive_more::Debug)]
-#[must_use = "a range reads nothing until it is iterated"]
-#[debug("Range {{ map: {:?}, .. }}", self.map)]
-pub struct Range<K, V> {
-    map: Map<K, V>,
-    stored: store::Range,
-    /// A bound. Keys of another type may lie outside it, whatever their values are.
-    unchecked: Option<(Store, Sample)>,
-    /// The key that the check found.
-    reported: Option<Vec<u8>>,
-}
-
-impl<K: Key, V: Serialize + DeserializeOwned> Iterator for Range<K, V> {
-    type Item = Result<(K, V), Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        // The scan meets any other error for itself.
-        if let Some((store, sample)) = self.unchecked.take()
-            && let Err(Error::Undecodable(foreign)) = check(&sample, &store)
-        {
-            self.reported = Some(foreign.stored_key().to_vec());
-            return Some(Err(foreign.into()));
-        }
-        let reported = self.reported.as_ref();
-        let pair =
-            (self.stored).find(|pair| !matches!(pair, Ok((key, _)) if Some(key) == reported))?;
-        Some(pair.and_then(|(key, value)| Ok(self.map.decode(&key, &value)?)))
-    }
-}
-
-impl<K: Key, V: Serialize + DeserializeOwned> FusedIterator for Range<K, V> {}

@@ -74,7 +74,9 @@
 
 mod check;
 mod map;
+mod scans;
 
 pub use kvsev_schema::{AsKey, Key, Prefix, Undecodable};
 
-pub use self::map::{Map, Range, Writer};
+pub use self::map::{Map, Writer};
+pub use self::scans::{Keys, On, Range};

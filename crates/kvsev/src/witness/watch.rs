@@ -232,6 +232,15 @@ impl Turn<'_> {
         }
     }
 
+    /// Has the witness store `own` again, under a new `mark`. That takes what a commit would, and
+    /// leaves nothing in doubt.
+    pub(crate) fn rehearse(&mut self, own: Head, mark: [u8; 16]) -> Result<(), Error> {
+        let moving = *self.moving;
+        let stored = self.commit(&mut Swap::new(Some(own.0), own.0, mark));
+        *self.moving = moving;
+        stored
+    }
+
     /// Lets readers see the head that the last swap committed.
     pub(crate) fn arrived(&mut self, head: Head) {
         if let Some(asked) = self.moving.take() {

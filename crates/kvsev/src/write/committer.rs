@@ -76,7 +76,11 @@ impl Committer {
                 (Work::Batch(batch, _), Ok(())) => round.push_batch(binding, batch),
                 (Work::Transaction(input, body), Ok(())) => {
                     let alarm = self.sealer.alarm.clone();
-                    round = body(Transaction::begin(round, binding, alarm), &input)?;
+                    round = body(
+                        Transaction::begin(round, binding, alarm),
+                        &input,
+                        &self.queue,
+                    )?;
                 }
             }
         }

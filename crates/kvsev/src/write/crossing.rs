@@ -2,7 +2,7 @@
 
 use kvsev_core::commit::{Commit, Fate, Setback, Step};
 use kvsev_core::read::Arrival;
-use kvsev_core::write::Change;
+use kvsev_core::write::{Bulletin, Change};
 use parking_lot::MutexGuard;
 use snp_mailbox::{Guest, HostError};
 
@@ -22,6 +22,8 @@ pub(super) struct Crossing {
     /// `None` once the pairs have it.
     pub(super) change: Option<Change>,
     pub(super) writes: usize,
+    /// For the watchers, if there are any.
+    pub(super) bulletin: Option<Bulletin>,
 }
 
 /// What keeps readers waiting. They wait for the first try, and fail during later ones.
@@ -124,7 +126,7 @@ impl Crossing {
         let clock = &reader.clock;
         (clock.wait(lease_end.min(arrival.until()))).map_err(Error::NotApplied)?;
         let mut version = reader.version_mut();
-        let old_pairs = self.change.take().and_then(|change| version.apply(change));
+        let litter = self.change.take().map(|it| version.pairs.apply(it));
         version.believed = clock.show(arrival).map_err(Error::NotApplied)?;
         version.earlier.passed(Head(*self.commit.before()));
         **wire = self.successor.take().ok_or(Error::Closed);
@@ -133,7 +135,7 @@ impl Crossing {
         }
         drop(version);
         *held = Held::default();
-        drop(old_pairs);
+        drop(litter);
         Ok(())
     }
 }

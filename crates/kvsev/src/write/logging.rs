@@ -7,6 +7,7 @@ use kvsev_core::commit::Commit;
 use kvsev_core::write::{Change, Writes};
 use kvsev_merkle::HashedValue;
 
+use super::rehearsal::ALLOWANCE;
 use super::round::Round;
 use crate::disk::{Begun, Record};
 use crate::durable::Durable;
@@ -35,6 +36,9 @@ impl Round {
             // A store whose memory was rolled back would write over later records.
             if self.reader.head()? != base {
                 return Err(Finding::Confirmation.into());
+            }
+            if self.draft.insists() {
+                durable.log(|journal, files| journal.rehearse(files, ALLOWANCE, false))?;
             }
             let begun = durable.log(|journal, files| journal.begin(files, &self.record()))?;
             let change = while_syncing(&durable, &begun, || {

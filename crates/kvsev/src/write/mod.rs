@@ -12,14 +12,17 @@ mod logging;
 mod proofs;
 mod queue;
 mod recovery;
+mod reentry;
+mod rehearsal;
 mod room;
 mod round;
 mod sealer;
 mod ticket;
 mod transaction;
+mod unsealed;
 
 pub(crate) use committer::Committer;
-pub(crate) use queue::{Caller, Queue, Work};
+pub(crate) use queue::{Caller, Queue, RoundEnd, Work};
 pub(crate) use sealer::Sealer;
 pub(crate) use ticket::Ticket;
 pub use transaction::Transaction;

@@ -48,8 +48,6 @@ impl Round {
 
     fn prove(&mut self, key: &[u8]) -> Result<(Head, Proof), Error> {
         let (reader, confirmed) = self.confirmed()?;
-        let version = reader.version();
-        let proof = version.pairs.prove(confirmed, key)?;
-        Ok((version.head(confirmed)?, proof))
+        reader.version().prove(confirmed, key)
     }
 }

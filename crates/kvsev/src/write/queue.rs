@@ -133,7 +133,7 @@ impl State {
 }
 
 /// The end of a round, which is something to wait for.
-type RoundEnd = Arc<Outcomes>;
+pub(crate) type RoundEnd = Arc<Outcomes>;
 
 /// The callers' side.
 impl Queue {
@@ -158,6 +158,9 @@ impl Queue {
             }
             Work::Transaction(input, _) => bytes += input.len(),
             _ => {}
+        }
+        if caller == Caller::Polls {
+            self.refuse_inside()?;
         }
         let content = work.content();
 

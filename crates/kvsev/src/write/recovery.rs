@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kvsev_core::commit::Swap;
 use kvsev_core::lease::Leases;
 use kvsev_core::read::{Rules, Witnessing};
-use kvsev_core::write::Change;
+use kvsev_core::write::{Bulletin, Change};
 use snp_mailbox::HostError;
 
 use super::sealer::Sealer;
@@ -78,9 +78,10 @@ impl Sealer {
         let believed = self.founder.show(line.epoch, rules, earlier)?;
 
         let mut version = reader.version_mut();
-        if let Some(open) = self.unresolved.take() {
+        if let Some(mut open) = self.unresolved.take() {
             if applies_open_write {
-                (open.crossing.change).and_then(|change| version.apply(change));
+                (open.crossing.change.take()).map(|it| version.pairs.apply(it));
+                self.publish(&mut open.crossing);
                 version.earlier.passed(open.question.before);
             }
             open.question.settled_on.get_or_init(|| expected);
@@ -92,6 +93,7 @@ impl Sealer {
         drop((version, wire, turn));
 
         self.mark_log();
+        self.feed.publish(Bulletin::default(), head.epoch());
         self.durable.iter().for_each(|it| it.head_is_shown(&head));
         (self.pool, self.successor, self.reopening) = (line.pool, None, None);
         self.alarm.recovered();

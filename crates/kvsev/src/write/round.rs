@@ -75,11 +75,12 @@ impl Round {
     /// Admitting a job may wait for the disk or the host, so it comes bound.
     #[cfg_attr(not(feature = "serde"), expect(unused_mut))]
     pub(super) fn push(&mut self, mut part: Part<Error>, batch: Batch, mut read_from: Vec<usize>) {
+        let insists = part.insists;
         part.admit(|is_done| {
             #[cfg(feature = "serde")]
             self.admit_key_types(&batch, &mut read_from)?;
             if is_done {
-                self.admit(&batch.writes)
+                self.admit(&batch.writes, insists)
             } else {
                 Ok(())
             }
@@ -99,10 +100,22 @@ impl Round {
         key: &[u8],
         read_from: &mut Vec<usize>,
     ) -> Result<Option<Vec<u8>>, Error> {
-        if let Some(unsealed) = self.draft.get(key, read_from) {
+        self.read(key, false, read_from)
+    }
+
+    /// The same. If `keys_only`, any value is empty.
+    pub(super) fn read(
+        &mut self,
+        key: &[u8],
+        keys_only: bool,
+        read_from: &mut Vec<usize>,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        if let Some(unsealed) = self.draft.get(key, keys_only, read_from) {
             return Ok(unsealed?);
         }
-        let get = |(reader, under): (&Reader, _)| Ok(reader.version().pairs.get(under, key)?);
+        let get = |(reader, under): (&Reader, _)| {
+            Ok(reader.version().pairs.now(under).get(key, keys_only)?)
+        };
         (self.confirmed().and_then(get)).map_err(|error| error.or_at(Some(key)))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use auth_protocol::Refusal;
 use auth_protocol::owner::BadReply;
 use kvsev_core::commit::{Commit, Fate, Setback, Swap};
-use kvsev_core::write::{Change, Writes};
+use kvsev_core::write::{Bulletin, Change, Writes};
 use snp_mailbox::HostError;
 
 use super::crossing::Crossing;
@@ -16,6 +16,7 @@ use crate::anchor::{Founder, Successors, Waiting, repeat};
 use crate::durable::Durable;
 use crate::entropy;
 use crate::error::{AuthVmLost, Cause, Error, Finding, IndeterminateWrite, OpenQuestion};
+use crate::feed::Feed;
 use crate::head::Head;
 use crate::read::Reader;
 use crate::stats::Commits;
@@ -38,6 +39,7 @@ pub(crate) struct Sealer {
     pub(super) durable: Option<Arc<Durable>>,
     pub(super) alarm: Arc<Alarm>,
     commits: Arc<Commits>,
+    pub(super) feed: Arc<Feed>,
     pub(super) pool: Successors,
     /// Taken before a round begins, so that no root waits for a VM to boot.
     pub(super) successor: Option<Result<Waiting, Cause>>,
@@ -53,13 +55,14 @@ impl Sealer {
         reader: Arc<Reader>,
         durable: Option<Arc<Durable>>,
         alarm: Arc<Alarm>,
-        commits: Arc<Commits>,
+        (commits, feed): (Arc<Commits>, Arc<Feed>),
     ) -> Self {
         Self {
             reader,
             durable,
             alarm,
             commits,
+            feed,
             pool,
             successor: None,
             unresolved: None,
@@ -90,23 +93,38 @@ impl Sealer {
     /// Renews the Auth VM to the root after the round's next parts, and applies their writes.
     pub(super) fn seal(&mut self, round: &mut Round) -> Result<(), Error> {
         self.check_writable()?;
-        let (Some(change), entry) = round.prepare_change()? else {
-            return Ok(());
-        };
-        if change.is_idle() {
-            // Nothing changes, so nothing is renewed. But that is only true of the current root.
-            let is_current = change.roots()[0] == round.confirmed()?.1.root();
-            return is_current.then_some(()).ok_or(Finding::Data.into());
+        let (change, entry) = round.prepare_change()?;
+        // Nothing is renewed if nothing changes. But that is only true of the current root.
+        if let Some(idle) = change.as_ref().filter(|it| it.is_idle())
+            && idle.roots()[0] != round.confirmed()?.1.root()
+        {
+            return Err(Finding::Data.into());
         }
+        let Some(change) = change.filter(|it| !it.is_idle()) else {
+            return round
+                .draft
+                .insists()
+                .then(|| self.rehearse())
+                .unwrap_or(Ok(()));
+        };
+        let bulletin = match self.feed.is_watched() {
+            true => Some(round.draft.bulletin(&self.feed.key, entropy::fresh()?)?),
+            false => None,
+        };
         let writes = round.draft.applied().map(Writes::len).sum();
-        let mut crossing = self.prepare(change, writes)?;
+        let mut crossing = self.prepare(change, writes, bulletin)?;
         let mut entry = Some(entry);
         let log = |commit: &Commit| round.finish_entry(entry.take().flatten(), commit);
         let outcome = crossing.advance(&self.reader, log);
         self.conclude(crossing, None, outcome)
     }
 
-    fn prepare(&mut self, change: Change, writes: usize) -> Result<Crossing, Error> {
+    fn prepare(
+        &mut self,
+        change: Change,
+        writes: usize,
+        bulletin: Option<Bulletin>,
+    ) -> Result<Crossing, Error> {
         let taken = self.successor.take();
         let taken = taken.unwrap_or_else(|| self.pool.take(&self.founder.attached));
         let (guest, successor) = taken.map_err(|cause| self.explain_no_successor(cause))?;
@@ -121,11 +139,12 @@ impl Sealer {
             successor: Some(guest),
             change: Some(change),
             writes,
+            bulletin,
         })
     }
 
     /// A host that has forgotten the pool has restarted, and the caller should hear of the loss.
-    fn explain_no_successor(&self, cause: Cause) -> Error {
+    pub(super) fn explain_no_successor(&self, cause: Cause) -> Error {
         if cause == Cause::Host(HostError::Gone)
             && let Err(lost @ Error::AuthVmLost(_)) = self.reader.head()
         {
@@ -137,7 +156,7 @@ impl Sealer {
     /// Ends a try at a crossing. `asked` is what its callers were told after an earlier one.
     fn conclude(
         &mut self,
-        crossing: Crossing,
+        mut crossing: Crossing,
         asked: Option<Arc<OpenQuestion>>,
         outcome: Result<(), Error>,
     ) -> Result<(), Error> {
@@ -148,6 +167,7 @@ impl Sealer {
                 self.commits.renewals.fetch_add(1, Relaxed);
                 (self.commits.writes).fetch_add(crossing.writes as u64, Relaxed);
                 self.mark_log();
+                self.publish(&mut crossing);
                 asked.inspect(|asked| _ = asked.settled_on.set(after));
                 return Ok(());
             }
@@ -189,6 +209,13 @@ impl Sealer {
         Err(IndeterminateWrite(Arc::clone(&open.question)).into())
     }
 
+    /// Tells the watchers of a write that has been shown.
+    pub(super) fn publish(&self, crossing: &mut Crossing) {
+        if let Some(bulletin) = crossing.bulletin.take() {
+            (self.feed).publish(bulletin, crossing.commit.after().epoch.get());
+        }
+    }
+
     /// Notes in the log that its last record is sealed.
     pub(super) fn mark_log(&self) {
         if let Some(durable) = &self.durable {
@@ -211,8 +238,8 @@ impl Sealer {
     /// Sends an unfinished write again, and replaces a lost line through the witness.
     pub(super) fn tend(&mut self) {
         let witness = self.reader.witness.as_ref();
-        if witness.is_some_and(|witness| witness.check_not_superseded().is_err()) {
-            return;
+        if let Some(Err(superseded)) = witness.map(|it| it.check_not_superseded()) {
+            return self.feed.end(superseded);
         }
         // Callers hear of either failure until a later try succeeds.
         if let Some(mut open) = self.unresolved.take_if(|open| !open.is_lost()) {
@@ -227,6 +254,7 @@ impl Sealer {
 
 impl Drop for Sealer {
     fn drop(&mut self) {
+        self.feed.end(Error::Closed);
         if let Some(durable) = &self.durable {
             self.successor = None;
             durable.close();

@@ -10,7 +10,7 @@ use crate::latch::Latch;
 use crate::scatter::Scattered;
 
 /// The outcome of each job of one round, by position, once the round is over.
-pub(super) type Outcomes = Latch<Vec<Result<Echo, Error>>>;
+pub(crate) type Outcomes = Latch<Vec<Result<Echo, Error>>>;
 
 pub(crate) struct Ticket {
     pub(super) outcomes: Arc<Outcomes>,

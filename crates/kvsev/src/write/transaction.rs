@@ -1,6 +1,6 @@
 //! Transactions. Each runs alone, at its place in the queue, so it never conflicts or runs twice.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread;
@@ -14,12 +14,13 @@ use super::queue::{Caller, Queue, Work};
 use super::round::Round;
 use crate::alarm::Alarm;
 use crate::batch::Batch;
-use crate::error::{Error, Finding, check_key};
+use crate::error::{BadInput, Error, Finding, check_key};
 use crate::head::Head;
 use crate::pending::Pending;
+use crate::scan::{Cursor, KeyRange};
 
 /// A transaction's turn. It gives the round back unless its thread has died.
-pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Round> + Send>;
+pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8], &Queue) -> Option<Round> + Send>;
 
 /// The reads and writes of one call to [`Store::transaction`](crate::Store::transaction).
 ///
@@ -27,30 +28,31 @@ pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8]) -> Option<Round> + Sen
 #[derive(derive_more::Debug)]
 #[debug("Transaction {{ writes: {}, .. }}", batch.len())]
 pub struct Transaction {
-    round: Round,
+    pub(super) round: Round,
     binding: Binding,
-    alarm: Arc<Alarm>,
+    pub(super) alarm: Arc<Alarm>,
     pub(crate) batch: Batch,
     /// The position in `batch` of each key's last write.
-    own_writes: HashMap<Vec<u8>, usize>,
-    read_from: Vec<usize>,
-    failure: Option<Error>,
+    pub(super) own_writes: BTreeMap<Vec<u8>, usize>,
+    pub(super) read_from: Vec<usize>,
+    pub(super) failure: Option<Error>,
+    checks_write: bool,
     /// What it returns through its echo.
     pub(crate) output: Vec<u8>,
 }
 
 impl Transaction {
-    /// The value of `key`, after this transaction's own writes and all that were queued before it.
-    pub fn get(&mut self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>, Error> {
-        self.read(key.as_ref()).inspect_err(|error| {
-            self.failure.get_or_insert_with(|| error.clone());
-        })
+    /// Lets this transaction succeed although the disk or the witness would refuse a write, as long
+    /// as it only reads, removes or shrinks. One that writes nothing then costs neither of them.
+    ///
+    /// **If its success tells a secret, as after a PIN check, whoever fills the disk gets free guesses.**
+    pub fn danger_skip_write_check(&mut self) {
+        self.checks_write = false;
     }
 
-    /// Like [`get`](Self::get), but an error is the caller's to handle: the transaction goes on.
-    pub fn try_get(&mut self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>, Error> {
-        let value = self.read(key.as_ref());
-        self.alarm.watch(value)
+    pub(crate) fn sealed_epoch(&mut self) -> Result<u64, Error> {
+        let (reader, confirmed) = self.round.confirmed()?;
+        Ok(reader.version().head(confirmed)?.epoch())
     }
 
     /// A number above that of every earlier transaction, from 1 when the store starts.
@@ -68,17 +70,6 @@ impl Transaction {
         self.round.next_number()
     }
 
-    fn read(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        check_key(key)?;
-        let writes = &self.batch.writes;
-        writes.check()?;
-        match self.own_writes.get(key) {
-            Some(&position) => Ok(writes.value_at(position, key)?),
-            None if writes.clears() => Ok(None),
-            None => self.round.get(key, &mut self.read_from),
-        }
-    }
-
     /// Sets `key` to `value`, if the transaction commits.
     pub fn insert(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         self.write(key.as_ref(), Some(value.as_ref()));
@@ -87,6 +78,16 @@ impl Transaction {
     /// Removes `key`, if the transaction commits.
     pub fn remove(&mut self, key: impl AsRef<[u8]>) {
         self.write(key.as_ref(), None);
+    }
+
+    /// Removes the pairs whose keys lie in `range`, if the transaction commits. Returns how many there are.
+    pub fn remove_range(&mut self, range: impl KeyRange) -> Result<u64, Error> {
+        self.remove_all(Cursor::range(&range))
+    }
+
+    /// The same for the keys that begin with `prefix`.
+    pub fn remove_prefix(&mut self, prefix: impl AsRef<[u8]>) -> Result<u64, Error> {
+        self.remove_all(Cursor::prefixed(prefix.as_ref()))
     }
 
     /// Removes every pair, if the transaction commits. See [`Store::clear`](crate::Store::clear).
@@ -133,9 +134,10 @@ impl Transaction {
             binding,
             alarm,
             batch: Batch::new(),
-            own_writes: HashMap::new(),
+            own_writes: BTreeMap::new(),
             read_from: Vec::new(),
             failure: None,
+            checks_write: true,
             output: Vec::new(),
         }
     }
@@ -143,15 +145,20 @@ impl Transaction {
     /// Runs the caller's closure, and adds what it did to the round. An error or a panic aborts the writes.
     fn run<T, E>(
         mut self,
+        queue: &Queue,
         body: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> (Round, Returned<T, E>) {
-        let returned = catch_unwind(AssertUnwindSafe(|| body(&mut self)));
+        let (returned, has_called_store) =
+            queue.guarding(|| catch_unwind(AssertUnwindSafe(|| body(&mut self))));
         if !matches!(returned, Ok(Ok(_))) {
-            self.batch = Batch::new();
+            (self.batch, self.checks_write) = (Batch::new(), false);
         }
         let refused = self.batch.writes.check().err().map(Error::from);
+        let refused =
+            refused.or_else(|| has_called_store.then(|| BadInput::InsideTransaction.into()));
         let verdict = (self.failure.or(refused)).map_or(Ok(Verdict::Done(self.output)), Err);
-        let part = (self.round.draft).bind(self.binding, Some(&self.batch.writes), verdict);
+        let mut part = (self.round.draft).bind(self.binding, Some(&self.batch.writes), verdict);
+        part.insists = self.checks_write;
         self.round.push(part, self.batch, self.read_from);
         (self.round, returned)
     }
@@ -174,13 +181,13 @@ fn conclude<T, E: From<Error>>(
 impl Queue {
     /// The committer lends its turn to the calling thread, so that the closure can borrow.
     pub(crate) fn transact<T, E: From<Error>>(
-        self: &Arc<Self>,
+        &self,
         body: impl FnOnce(&mut Transaction) -> Result<T, E>,
     ) -> Result<T, E> {
         let (lend, borrow) = oneshot::channel();
         let (give_back, take_back) = oneshot::channel();
-        let (queue, caller) = (Arc::clone(self), thread::current().id());
-        let turn: Body = Box::new(move |transaction, _| {
+        let caller = thread::current().id();
+        let turn: Body = Box::new(move |transaction, _, queue| {
             queue.set_turn_holder(Some(caller));
             let returned = (lend.send(transaction).ok()).and_then(|()| block_on(take_back).ok());
             queue.set_turn_holder(None);
@@ -189,7 +196,7 @@ impl Queue {
         let ticket = self.submit(Work::Transaction(Vec::new(), turn), Caller::Blocks)?;
 
         let returned = block_on(borrow).ok().map(|transaction| {
-            let (round, returned) = transaction.run(body);
+            let (round, returned) = transaction.run(self, body);
             // If the committer has gone, the ticket says so.
             let _ = give_back.send(round);
             returned
@@ -209,8 +216,8 @@ impl Queue {
         F: FnOnce(&mut Transaction, &[u8]) -> Result<T, E> + Send + 'static,
     {
         let (report, returned) = oneshot::channel();
-        let turn: Body = Box::new(move |transaction, input| {
-            let (round, returned) = transaction.run(|transaction| body(transaction, input));
+        let turn: Body = Box::new(move |transaction, input, queue| {
+            let (round, returned) = transaction.run(queue, |transaction| body(transaction, input));
             // A dropped future does not cancel its transaction.
             let _ = report.send(returned);
             Some(round)

@@ -25,7 +25,7 @@ impl Tier {
             while let Some(keys) = chunks.next() {
                 let (tier, asked) = (Arc::clone(&self), keys.to_vec());
                 match store
-                    .transaction_async(move |tx| tier.unnamed(tx, asked))
+                    .transaction_async(crate::cache::unchecked(move |tx| tier.unnamed(tx, asked)))
                     .await
                 {
                     Ok(unnamed) => self.free(unnamed),

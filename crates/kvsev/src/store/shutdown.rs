@@ -1,0 +1,101 @@
+//! Ends a store's threads: at once for `close`, and out of the caller's way for a drop.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::bell::Bell;
+use crate::disk::closing;
+use crate::durable::Durable;
+use crate::read::Reader;
+use crate::write::{Committer, Queue, RoundEnd};
+
+/// How long a drop waits for the store's end, unless it may be on an executor's thread.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Running {
+    pub(super) reader: Arc<Reader>,
+    pub(super) queue: Arc<Queue>,
+    pub(super) durable: Option<Arc<Durable>>,
+    pub(super) witness_bell: Arc<Bell>,
+    pub(super) snapshotter: Option<JoinHandle<()>>,
+    pub(super) committer: Option<JoinHandle<Committer>>,
+    pub(super) others: Vec<JoinHandle<()>>,
+}
+
+/// Rounds of stores that this thread has dropped. It waits for them when it ends, and so does a
+/// process that exits on it.
+struct Unsealed(Vec<RoundEnd>);
+
+impl Drop for Unsealed {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|round| _ = round.wait());
+    }
+}
+
+thread_local! {
+    static UNSEALED: RefCell<Unsealed> = const { RefCell::new(Unsealed(Vec::new())) };
+}
+
+fn see_sealed(round: RoundEnd) {
+    let defer = |unsealed: &RefCell<Unsealed>| {
+        let rounds = &mut unsealed.borrow_mut().0;
+        rounds.retain(|round| round.get().is_none());
+        rounds.push(round.clone());
+    };
+    // Other C libraries run no such destructor when the process exits.
+    if !cfg!(target_env = "gnu") || UNSEALED.try_with(defer).is_err() {
+        round.wait();
+    }
+}
+
+/// A waker may close the store on one of its own threads, which then ends by itself.
+fn join<T>(thread: JoinHandle<T>) -> Option<T> {
+    let is_this_thread = thread.thread().id() == thread::current().id();
+    (!is_this_thread).then(|| thread.join().ok())?
+}
+
+impl Running {
+    /// Lets the threads finish their work. The committer that is returned keeps the Auth VM alive.
+    pub(super) fn stop(self) -> Option<Committer> {
+        self.reader.stop();
+        self.witness_bell.close();
+        // A snapshot that is due is finished, so that the next opening is short.
+        (self.durable.iter()).for_each(|durable| durable.snapshot_bell.close());
+        if self.queue.check_may_wait().is_ok() {
+            self.snapshotter.and_then(join);
+        }
+        self.queue.close();
+        self.others.into_iter().filter_map(join).count();
+        self.committer.and_then(join)
+    }
+
+    /// Stops on another thread, since a host or a disk can stall for minutes.
+    pub(super) fn abandon(self, is_on_executor: bool) {
+        // The store's end may be waiting for this very thread.
+        let is_free = self.queue.check_may_wait().is_ok();
+        let last_round = self.durable.as_ref().and_then(|_| self.queue.last_job());
+        let closing = (self.durable.as_ref()).map(|it| closing::announce(&it.files.directory));
+        let (running, ended) = (Arc::new(Mutex::new(Some(self))), Arc::new(Bell::default()));
+        let stop = |running: &Mutex<Option<Self>>| drop(running.lock().take().map(Self::stop));
+        let shared = (running.clone(), ended.clone());
+        let closer = thread::Builder::new()
+            .name("kvsev-close".into())
+            .spawn(move || {
+                stop(&shared.0);
+                drop(closing);
+                shared.1.close();
+            });
+        let Ok(closer) = closer else {
+            return stop(&running);
+        };
+        if is_free && !is_on_executor && !ended.wait(Some(PATIENCE)) {
+            join(closer);
+        } else if let Some(round) = last_round.filter(|_| is_free) {
+            see_sealed(round);
+        }
+    }
+}

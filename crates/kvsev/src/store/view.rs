@@ -1,0 +1,132 @@
+//! One version of the store, and the scans that read through one.
+
+use kvsev_core::read::{Confirmed, Sight};
+
+use super::Store;
+use crate::error::{Error, check_key};
+use crate::read::Hold;
+use crate::scan::{Cursor, Rest, Scan, Source, Span, ends, scans};
+use crate::version::Version;
+
+/// A scan of a [`Store`] or a [`View`].
+pub type Range = Scan<Store>;
+
+/// One version of a [`Store`], of any size, while writes go on.
+///
+/// Its root was confirmed when it was taken, and each read is hashed to that root. So it gives that
+/// version's pairs or an error, and asks no Auth VM. The root lies in this value and nowhere in the
+/// store, so it is as safe as your own variables.
+///
+/// The store keeps what later writes overwrite. Past a [limit](crate::Builder::view_limit) it
+/// gives the version up, and reads fail with [`Error::ViewExpired`]. A view keeps the store open.
+#[derive(Clone, derive_more::Debug)]
+#[debug("View {{ epoch: {}, .. }}", self.epoch())]
+pub struct View {
+    pub(super) hold: Hold,
+    pub(super) store: Store,
+}
+
+impl Store {
+    /// The latest version, for any number of reads that must agree.
+    ///
+    /// ```
+    /// # let store = kvsev::Store::simulated()?;
+    /// store.insert("motd", "hello")?;
+    /// let view = store.view()?;
+    /// store.remove("motd")?;
+    /// assert_eq!(view.get("motd")?.unwrap(), b"hello");
+    /// assert_eq!(view.range("a".."n").count(), 1);
+    /// # Ok::<(), kvsev::Error>(())
+    /// ```
+    pub fn view(&self) -> Result<View, Error> {
+        let hold = self.read(None, |it, under| Ok::<_, Error>(self.hold(it, &under)))?;
+        let store = self.clone();
+        Ok(View { hold, store })
+    }
+
+    pub(super) fn hold(&self, version: &Version, under: &Confirmed) -> Hold {
+        let (held, reader) = (version.pairs.hold(under, true), self.0.reader.clone());
+        Hold { held, reader }
+    }
+
+    /// A page of the latest version, and a hold on that if the scan will need it again.
+    pub(super) fn first_page(
+        &self,
+        version: &Version,
+        under: &Confirmed,
+        rest: &Rest,
+    ) -> Result<(Span, Option<Hold>), Error> {
+        let span = rest.read(version.pairs.now(under))?;
+        let needs_hold = span.reaches.is_some() && !rest.mixes_versions;
+        Ok((span, needs_hold.then(|| self.hold(version, under))))
+    }
+
+    pub(crate) fn scan<D>(&self, cursor: Cursor, shape: D) -> Scan<Self, D> {
+        Scan::new(self.clone(), cursor, shape)
+    }
+}
+
+impl Source for Store {
+    fn page(&mut self, rest: &mut Rest) -> Result<Span, Error> {
+        if let Some(hold) = &rest.hold {
+            return self.0.alarm.watch(hold.look(|sight| rest.read(sight)));
+        }
+        let span;
+        (span, rest.hold) = self.read(None, |it, under| self.first_page(it, &under, rest))?;
+        Ok(span)
+    }
+}
+
+impl View {
+    /// The epoch of this version.
+    pub fn epoch(&self) -> u64 {
+        self.hold.held.epoch()
+    }
+
+    /// The value of `key`. `None` is a proved absence.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>, Error> {
+        self.look(|sight| lookup(sight, key.as_ref(), false))
+    }
+
+    /// Whether `key` is present. A long value is neither copied nor hashed.
+    pub fn contains_key(&self, key: impl AsRef<[u8]>) -> Result<bool, Error> {
+        Ok(self.look(|it| lookup(it, key.as_ref(), true))?.is_some())
+    }
+
+    /// The number of pairs.
+    pub fn len(&self) -> Result<u64, Error> {
+        self.look(|sight| Ok(sight.len()?))
+    }
+
+    /// Whether there is no pair.
+    pub fn is_empty(&self) -> Result<bool, Error> {
+        Ok(self.len()? == 0)
+    }
+
+    scans!(Range);
+    ends!();
+
+    pub(crate) fn look<T>(
+        &self,
+        look: impl FnOnce(Sight<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.store.0.alarm.watch(self.hold.look(look))
+    }
+
+    pub(super) fn place(&self, cursor: Cursor) -> Cursor {
+        cursor.with(|rest| rest.hold = Some(self.hold.clone()))
+    }
+
+    pub(crate) fn scan<D>(&self, cursor: Cursor, shape: D) -> Scan<Store, D> {
+        self.store.scan(self.place(cursor), shape)
+    }
+}
+
+pub(crate) fn lookup(
+    sight: Sight<'_>,
+    key: &[u8],
+    keys_only: bool,
+) -> Result<Option<Vec<u8>>, Error> {
+    check_key(key)?;
+    Ok(sight.get(key, keys_only)?)
+}

@@ -13,6 +13,8 @@
 //!
 //! Conversions and little-endian integers are those of [`zerocopy`] 0.8, which is re-exported.
 //! Reserved fields are hidden, because a later release may give their bytes a name.
+//!
+//! The feature `seal` (default) seals and opens [guest messages](message), with AES-GCM.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -23,9 +23,12 @@ mod report;
 
 use core::mem::offset_of;
 
+#[cfg(feature = "seal")]
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
+#[cfg(feature = "seal")]
+use zerocopy::FromZeros;
 use zerocopy::little_endian::{U16, U64};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 pub use self::decommission::{DecommissionRequest, DecommissionResponse};
 pub use self::key::{KeyRequest, KeyResponse};
@@ -130,12 +133,14 @@ impl Header {
         Ok(header)
     }
 
+    #[cfg(feature = "seal")]
     fn nonce(&self) -> [u8; 12] {
         let mut nonce = [0; 12];
         nonce[..8].copy_from_slice(self.sequence.as_bytes());
         nonce
     }
 
+    #[cfg(feature = "seal")]
     fn associated_data(&self) -> &[u8] {
         &self.as_bytes()[offset_of!(Self, algorithm)..]
     }
@@ -151,6 +156,7 @@ fn checked_payload_size(len: usize) -> Result<U16, MessageError> {
 /// Writes a sealed message to the start of `out`, and returns its length.
 ///
 /// `out` must be private memory: the payload is encrypted in place.
+#[cfg(feature = "seal")]
 pub fn seal(
     vmpck: &[u8; 32],
     vmpck_id: u8,
@@ -190,6 +196,7 @@ pub fn seal(
 /// Decrypts the expected message in place, and returns its payload. Bytes after it are ignored.
 ///
 /// `message` must be a private copy, since the host can rewrite a shared page at any time.
+#[cfg(feature = "seal")]
 pub fn open<'a>(
     vmpck: &[u8; 32],
     vmpck_id: u8,
@@ -209,6 +216,7 @@ pub fn open<'a>(
 ///
 /// The caller must check the header's sequence number, or it will accept a replay.
 #[doc(hidden)]
+#[cfg(feature = "seal")]
 pub fn open_any<'a>(
     vmpck: &[u8; 32],
     message: &'a mut [u8],

@@ -14,6 +14,17 @@ use crate::owner_key::OwnerKey;
 use crate::store::{AsyncStore, Store, unblock};
 use crate::witness::Watch;
 
+#[cfg(feature = "embedded-host")]
+const EMBEDDED: Option<Program<'_>> = Some(Program {
+    image: auth_vm_kernel::IMAGE,
+    other_images: &[],
+    payload: || Box::new(auth_protocol::AuthVm::new()),
+    sp_seed: None,
+});
+/// Another crate's features do not make this one a host.
+#[cfg(not(feature = "embedded-host"))]
+const EMBEDDED: Option<Program<'_>> = None;
+
 /// Why a start failed.
 enum Failure<E> {
     Store(Error),
@@ -189,14 +200,7 @@ impl Builder {
     }
 
     fn founder(&self, owner: &OwnerKey) -> Result<(Founder, Option<Daemon>), Error> {
-        // Another crate's features do not make this one a host.
-        let program = cfg!(feature = "embedded-host").then_some(Program {
-            image: auth_vm_kernel::IMAGE,
-            other_images: &[],
-            payload: || Box::new(auth_protocol::AuthVm::new()),
-            sp_seed: None,
-        });
-        let attached = self.attach.attach(program).map_err(StartError::of)?;
+        let attached = self.attach.attach(EMBEDDED).map_err(StartError::of)?;
         let daemon = attached.daemon().map(|daemon| Daemon::new(daemon, owner));
         let clock_evidence = attached.clock();
         let (clock_worth, leases) = self.leases(&attached, clock_evidence);

@@ -3,7 +3,8 @@
 //! [`SnpHost`] implements [`snp_mailbox::Host`] with SEV-SNP guests. [`LocalHost`] does so with plain
 //! KVM guests or with the payload as a library: a software Secure Processor launches those, so no
 //! hardware vouches for them.
-//! [`probe`] says what this machine offers, and [`daemon`] serves a host to other processes.
+//! [`probe`] says what this machine offers, and [`daemon`] serves a host to other processes. That
+//! needs the feature `daemon`, which is on by default.
 //!
 //! ```
 //! use snp_host::LocalHost;
@@ -40,10 +41,11 @@
 
 #[allow(unsafe_code)]
 #[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64")),
+    not(all(feature = "daemon", target_os = "linux", target_arch = "x86_64")),
     path = "no_confinement.rs"
 )]
 mod confinement;
+#[cfg(feature = "daemon")]
 pub mod daemon;
 mod launch;
 mod local;

@@ -1,4 +1,6 @@
-//! Stands in for the seccomp filters where they are not built, and where no guest has a VM.
+//! Stands in for the seccomp filters where there is no daemon, or no guest has a VM.
+
+#![cfg_attr(not(feature = "daemon"), allow(dead_code))]
 
 use std::io;
 
@@ -19,6 +21,10 @@ pub(crate) fn confine_front(_: impl Fn(String) + Send + 'static) -> io::Result<(
 
 pub(crate) fn confine_runners(_: impl Fn(String) + Send + 'static) -> io::Result<()> {
     Ok(())
+}
+
+pub(crate) fn may_run_guests() -> bool {
+    true
 }
 
 pub(crate) fn for_new_runner() -> impl FnOnce() + Send {

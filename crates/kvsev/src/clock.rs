@@ -40,10 +40,7 @@ impl Default for Clock {
 #[inline]
 fn read() -> Now {
     let seconds = clock_gettime(ClockId::MonotonicCoarse).tv_sec;
-    let (era, ticks) = (
-        seconds.cast_unsigned(),
-        safe_arch::read_timestamp_counter_p(&mut 0),
-    );
+    let (era, ticks) = (seconds.cast_unsigned(), snp_attach::read_counter());
     Now { ticks, era }
 }
 

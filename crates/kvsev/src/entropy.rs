@@ -3,6 +3,8 @@
 //! A generator whose state lies in memory is rewound with that memory. It would then draw an old
 //! challenge again, and the old answer would pass. So challenges come from the CPU.
 
+use ring::rand::{SecureRandom, SystemRandom};
+
 use crate::error::Error;
 
 #[cfg(target_arch = "x86_64")]
@@ -35,6 +37,8 @@ pub fn fresh<const N: usize>() -> Result<[u8; N], Error> {
 /// Bytes for a long-lived key, which should not rest on the CPU's generator alone.
 pub(crate) fn secret<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|_| Error::NoEntropy)?;
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| Error::NoEntropy)?;
     Ok(bytes)
 }

@@ -12,7 +12,7 @@
 //!
 //! The feature `embedded-host` lets this process be the host. Without it, no VMM is built.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod attached;
 mod clock;
@@ -25,6 +25,9 @@ mod trust;
 
 pub use attached::Attached;
 pub use clock::Clock;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[doc(hidden)]
+pub use clock::cpu::read_counter;
 pub use daemon::Daemon;
 pub use error::Error;
 pub use settings::{Choice, Program, Settings};

@@ -96,6 +96,6 @@ impl Options {
 
 fn random<const N: usize>() -> Result<[u8; N], ConnectError> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| ConnectError::Random(error.into()))?;
+    getrandom::getrandom(&mut bytes).map_err(|error| ConnectError::Random(error.into()))?;
     Ok(bytes)
 }

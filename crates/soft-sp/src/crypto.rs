@@ -1,7 +1,8 @@
 //! Thin wrappers over ring, whose hashes are fast even in an unoptimised build.
 
-// ring takes a key's randomness from a sealed trait. This is its only way to a key from a seed.
+use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{EcdsaKeyPair, EcdsaSigningAlgorithm};
+// ring takes a key's randomness from a sealed trait. This is its only way to a key from a seed.
 #[expect(deprecated)]
 use ring::test::rand::FixedSliceRandom;
 use ring::{digest, hmac};
@@ -11,7 +12,9 @@ pub(crate) type Secret<const N: usize> = Zeroizing<[u8; N]>;
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the operating system has no random numbers");
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .expect("the operating system has no random numbers");
     bytes
 }
 

@@ -1,22 +1,30 @@
 //! How an opening ends: what vouched for the files, or why they were refused.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use kvsev_core::open::{Authority, Conflict, Objection};
 
 /// How a durable store came to be open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Opened {
     /// [`Builder::create`](crate::Builder::create) made it.
-    #[display("created empty")]
     Created,
     /// Its files were rebuilt to the head that this names as the latest.
-    #[display("checked against {_0}")]
     VouchedBy(Authority),
     /// Nothing vouched for its files, which may be old.
-    #[display("not checked for rollback")]
     RollbackUnchecked,
+}
+
+impl fmt::Display for Opened {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Created => f.write_str("created empty"),
+            Self::VouchedBy(authority) => write!(f, "checked against {authority}"),
+            Self::RollbackUnchecked => f.write_str("not checked for rollback"),
+        }
+    }
 }
 
 /// Why a durable store's directory is refused, though each file in it may be sound.

@@ -14,11 +14,7 @@ impl Machine<'_> {
     /// `None` unless this is x86-64 Linux.
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     pub(crate) fn this() -> Option<Self> {
-        let cpuid = |leaf| {
-            let found = raw_cpuid::native_cpuid::cpuid_count(leaf, 0);
-            [found.eax, found.ebx, found.ecx, found.edx]
-        };
-        let root = Path::new("/");
+        let (root, cpuid) = (Path::new("/"), super::cpu::cpuid);
         Some(Self { root, cpuid })
     }
 

@@ -1,5 +1,8 @@
 //! What this process's CPU counter is worth beside a host.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[allow(unsafe_code)]
+pub(crate) mod cpu;
 mod machine;
 mod secure_tsc;
 #[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]

@@ -1,5 +1,6 @@
 //! Finds the certificates or the revocation lists in a file.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kvsev_pem::{has_a_block, text};
 use x509_cert::der::{Reader, SliceReader};
 
@@ -79,10 +80,20 @@ fn objects(
     .map_err(invalid)
 }
 
+/// Strict PEM has nothing but blocks, and only their markers begin with a dash.
 fn from_pem(strict: &str, label: &str) -> Result<Vec<Vec<u8>>, String> {
-    let blocks = pem::parse_many(strict).map_err(|_| "a PEM block is damaged")?;
-    let wanted = blocks.into_iter().filter(|block| block.tag() == label);
-    Ok(wanted.map(pem::Pem::into_contents).collect())
+    let (mut lines, mut objects) = (strict.lines(), Vec::new());
+    while let Some(begin) = lines.next() {
+        let body = String::from_iter(lines.by_ref().take_while(|line| !line.starts_with('-')));
+        let der = BASE64_STANDARD.decode(body).ok();
+        let der = der
+            .filter(|_| begin != "-----BEGIN -----")
+            .ok_or("a PEM block is damaged")?;
+        if begin == format!("-----BEGIN {label}-----") {
+            objects.push(der);
+        }
+    }
+    Ok(objects)
 }
 
 fn split_der(mut rest: &[u8]) -> Result<Vec<Vec<u8>>, String> {

@@ -99,6 +99,20 @@ fn a_seed_fixes_the_chip_and_the_tcb_changes_only_its_leaf() {
     assert_ne!(chip_id(&one), chip_id(&another));
 }
 
+/// People pin a seeded root by its SHA-256. Some of these seeds give serial numbers that begin with zeros.
+#[test]
+fn a_seed_gives_the_certificates_that_it_gave_in_version_0_1() {
+    let mut all = ring::digest::Context::new(&ring::digest::SHA256);
+    for seed in 0..=255 {
+        let sp = SoftSp::builder().seed([seed; 32]).build();
+        all.update(&sp.certificates().concat());
+    }
+    assert_eq!(
+        format!("{:?}", all.finish()),
+        "SHA256:8f85f5acdcaf8f7de6c101fe861490cdc17639654052af6898e6b4acad686a1f"
+    );
+}
+
 #[test]
 fn every_certificate_says_that_it_is_not_amds() {
     let sp = SoftSp::new();

@@ -17,7 +17,7 @@ fn measure(rows: &str) -> ExitCode {
 fn the_embedded_targets_are_measured_on_kvm() {
     let rows = "memory-churn idle get commit overwrite renewals threads large-read \
                 tiered-get keys-colliding growth logged-commit open get-40x vault-64k vault-call \
-                get-no-lease all-reads --skip get-daemon,get-daemon-no-lease";
+                get-no-lease scan-reverse scan-keys all-beside all-reads --skip get-daemon,get-daemon-no-lease";
     assert_eq!(measure(rows), ExitCode::SUCCESS);
 }
 

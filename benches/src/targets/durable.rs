@@ -23,7 +23,7 @@ pub(super) const OPEN: Target =
 
 const BATCH: usize = 10_000;
 
-fn durable(session: &Session) -> anyhow::Result<(Builder, TempDir)> {
+pub(super) fn durable(session: &Session) -> anyhow::Result<(Builder, TempDir)> {
     let directory = tempfile::tempdir_in(&session.options.disk)?;
     let builder = Store::builder()
         .require(Platform::Kvm)

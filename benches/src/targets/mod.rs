@@ -7,7 +7,9 @@ mod keys;
 mod memcaslap;
 mod peers;
 mod reads;
+mod redb;
 mod row;
+mod scans;
 mod server;
 mod size;
 mod store;
@@ -36,7 +38,7 @@ pub type Peer = fn() -> Box<dyn Subject>;
 type Group = (&'static [Target], fn(&mut Session) -> anyhow::Result<()>);
 
 /// Memory goes first, when the allocator holds nothing that another map has freed.
-const GROUPS: [Group; 20] = [
+const GROUPS: [Group; 24] = [
     (&size::MEMORY, size::memory),
     (&[store::IDLE], store::idle),
     (&peers::TARGETS, peers::compare),
@@ -46,6 +48,9 @@ const GROUPS: [Group; 20] = [
     (&[store::RENEWALS], store::renewals),
     (&[daemon::RENEWALS], daemon::renewals),
     (&[store::THREADS], store::threads),
+    (&[scans::REVERSE], scans::reverse),
+    (&scans::BESIDE, scans::beside),
+    (&redb::TARGETS, redb::compare),
     (&[tiered::GET], tiered::gets),
     (&vault::LARGE, vault::large_messages),
     (&vault::SMALL, vault::small_calls),
@@ -56,14 +61,17 @@ const GROUPS: [Group; 20] = [
     (&[durable::LOGGED], durable::logged),
     (&[durable::OPEN], durable::open),
     (&server::TARGETS, server::compare),
+    (&[scans::KEYS], scans::keys),
     (&[size::FORTY], size::forty_times),
 ];
 
 /// Names for several rows at once.
-const SETS: [(&str, &[Target]); 3] = [
+const SETS: [(&str, &[Target]); 5] = [
     ("all-reads", &reads::TARGETS),
     ("all-baseline", &baseline::TARGETS),
     ("all-witness", &witness::TARGETS),
+    ("all-beside", &scans::BESIDE),
+    ("all-redb", &redb::TARGETS),
 ];
 
 /// Measure KVSEV's speed targets, and print a Markdown table

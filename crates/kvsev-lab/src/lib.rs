@@ -20,6 +20,7 @@
 
 mod attacks;
 mod campaign;
+mod changes;
 mod copy;
 mod host;
 mod machine;

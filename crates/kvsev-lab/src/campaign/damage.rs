@@ -1,14 +1,15 @@
 //! What a trial does to a store.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kvsev_core::read::Believed;
-use kvsev_merkle::Map;
+use kvsev_merkle::{Map, RegionKind};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use snp_mailbox::HostError;
 
-use super::subject::Subject;
+use super::subject::{LATER_EPOCHS, Subject};
+use crate::changes::{self, Waiting};
 use crate::copy::{MapCopy, ROOT};
 use crate::machine::{BLOCK, Machine, VmId};
 use crate::victim::Depth;
@@ -30,10 +31,14 @@ pub(super) enum Damage {
     VmGarbled,
     VmReplayed,
     Messages,
+    HistoryGarbled,
+    ChangesGarbled,
+    ChangesSwapped,
+    ChangesDropped,
 }
 
 impl Damage {
-    pub(super) const ALL: [Self; 15] = [
+    pub(super) const ALL: [Self; 19] = [
         Self::BitFlipped,
         Self::BlockGarbled,
         Self::BlocksReplayed,
@@ -49,6 +54,10 @@ impl Damage {
         Self::VmGarbled,
         Self::VmReplayed,
         Self::Messages,
+        Self::HistoryGarbled,
+        Self::ChangesGarbled,
+        Self::ChangesSwapped,
+        Self::ChangesDropped,
     ];
 
     pub(super) fn name(self) -> &'static str {
@@ -68,7 +77,39 @@ impl Damage {
             Self::VmGarbled => "a block of the Auth VM garbled",
             Self::VmReplayed => "blocks of the Auth VM replayed",
             Self::Messages => "messages dropped, repeated, reordered or forged",
+            Self::HistoryGarbled => "a block that is kept for views garbled",
+            Self::ChangesGarbled => "a block of a watch's changes garbled",
+            Self::ChangesSwapped => "two epochs' changes swapped",
+            Self::ChangesDropped => "an epoch's changes dropped",
         }
+    }
+
+    pub(super) fn is_to_changes(self) -> bool {
+        matches!(
+            self,
+            Self::ChangesGarbled | Self::ChangesSwapped | Self::ChangesDropped
+        )
+    }
+
+    /// Returns what undoes it.
+    pub(super) fn inflict_on_changes(
+        self,
+        waiting: &mut Waiting,
+        rng: &mut StdRng,
+    ) -> Box<dyn FnOnce(&mut Waiting)> {
+        // The loss of the latest would show only with the next commit.
+        let (earlier, latest) = (rng.random_range(0..LATER_EPOCHS - 1), LATER_EPOCHS - 1);
+        if self == Self::ChangesDropped {
+            let dropped = waiting.remove(earlier).expect("changes wait");
+            return Box::new(move |waiting| waiting.insert(earlier, dropped));
+        }
+        let seed = rng.random();
+        let toggle = move |waiting: &mut Waiting| match self {
+            Self::ChangesSwapped => changes::swap(waiting, earlier, latest),
+            _ => add_noise(waiting, &mut StdRng::seed_from_u64(seed)),
+        };
+        toggle(waiting);
+        Box::new(toggle)
     }
 
     pub(super) fn inflict(self, subject: &Subject, rng: &mut StdRng) -> Result<()> {
@@ -128,8 +169,28 @@ impl Damage {
                     }
                 });
             }
+            Self::HistoryGarbled => store.danger_tamper(|map, _| {
+                let kept = map.danger_regions().into_iter();
+                let kept = kept.filter(|(kind, _)| *kind == RegionKind::History);
+                let blocks = kept.flat_map(|(_, bytes)| bytes.chunks_mut(BLOCK));
+                garble(blocks.choose(rng).unwrap_or_default(), rng);
+            }),
+            Self::ChangesGarbled | Self::ChangesSwapped | Self::ChangesDropped => {
+                bail!("this damage is to a watch's changes")
+            }
         }
         Ok(())
+    }
+}
+
+/// To one block. The same numbers take it away again.
+fn add_noise(waiting: &mut Waiting, rng: &mut StdRng) {
+    let regions = waiting
+        .iter_mut()
+        .flat_map(|it| changes::open(it).danger_regions());
+    let region = regions.choose(rng).unwrap_or_default();
+    for byte in region.chunks_mut(BLOCK).choose(rng).unwrap_or_default() {
+        *byte ^= rng.random::<u8>();
     }
 }
 

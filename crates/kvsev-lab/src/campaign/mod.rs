@@ -1,9 +1,12 @@
 //! Random damage to the real store, one piece at a time, with every answer checked against a model.
 
 mod damage;
+mod reads;
 mod subject;
+mod watchers;
 mod workload;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -15,6 +18,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use self::damage::Damage;
+use self::reads::Read;
 use self::subject::Subject;
 use crate::outcome::LabError;
 use crate::victim::Leasing;
@@ -34,6 +38,8 @@ pub struct Tally {
     pub harmless: u64,
     /// In how many of both the first read after the damage ran under a lease, and asked nobody.
     pub leased: u64,
+    /// How often each kind of read came first after the damage, and gave an error.
+    failed_reads: BTreeMap<Read, u64>,
 }
 
 /// Damages an undamaged store `trials` times, and each time uses it and repairs it.
@@ -59,6 +65,7 @@ fn run(trials: u64, seed: u64, leasing: Leasing, progress: &AtomicU64) -> Result
         caught: 0,
         harmless: 0,
         leased: 0,
+        failed_reads: BTreeMap::new(),
     });
     for trial in 0..trials {
         progress.store(trial, Relaxed);
@@ -68,6 +75,9 @@ fn run(trials: u64, seed: u64, leasing: Leasing, progress: &AtomicU64) -> Result
         let (damage, tally) = (Damage::ALL[kind], &mut tallies[kind]);
         let trial = subject.trial(damage, rng).context(damage.name())?;
         tally.leased += u64::from(trial.was_leased);
+        if let Some(read) = trial.failed_read {
+            *tally.failed_reads.entry(read).or_default() += 1;
+        }
         match trial.was_caught {
             true => tally.caught += 1,
             false => tally.harmless += 1,
@@ -102,6 +112,53 @@ fn watched<T: Send + 'static>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_short_campaign_gives_no_wrong_answer_and_every_kind_of_damage_bites() {
+        let tallies = campaign(10_000, 1).unwrap();
+        let trials: u64 = tallies.iter().map(|t| t.caught + t.harmless).sum();
+        assert_eq!(trials, 10_000);
+        for tally in &tallies {
+            // A damaged lease costs a question, and no more.
+            let only_the_lease =
+                tally.damage.contains("of the lease") && !tally.damage.contains("map");
+            match only_the_lease {
+                true => assert!(tally.caught == 0 && tally.leased < 100, "{tally:?}"),
+                false => assert!(tally.caught > 40, "{tally:?}"),
+            }
+            // Unless the damage is to the lease, half of the trials begin with a read under one.
+            if !["lease", "epoch key", "changes"]
+                .iter()
+                .any(|it| tally.damage.contains(it))
+            {
+                assert!(
+                    tally.leased > (tally.caught + tally.harmless) / 3,
+                    "{tally:?}"
+                );
+            }
+        }
+
+        // These leave the root confirmed, so an error means that the read itself met the damage.
+        let met = |read, damages: &[Damage]| -> u64 {
+            let tallies = tallies
+                .iter()
+                .filter(|it| damages.iter().any(|d| d.name() == it.damage));
+            tallies.filter_map(|it| it.failed_reads.get(&read)).sum()
+        };
+        for read in Read::ALL {
+            use Damage::{BitFlipped, BlockGarbled, BlocksReplayed, HistoryGarbled, MapReplayed};
+            assert!(
+                met(read, &[BitFlipped, BlockGarbled, BlocksReplayed]) > 0,
+                "{read:?}"
+            );
+            assert!(met(read, &[MapReplayed]) > 0, "{read:?}");
+            assert_eq!(
+                met(read, &[HistoryGarbled]) > 0,
+                read.is_of_a_view(),
+                "{read:?}"
+            );
+        }
+    }
 
     #[test]
     #[cfg(all(target_arch = "x86_64", target_os = "linux"))]

@@ -7,9 +7,12 @@ use anyhow::{Context as _, Result};
 use kvsev::{Error, Outcome, Store};
 use rand::RngExt;
 use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 
 use super::damage::Damage;
-use super::workload::{Model, Written, batch_of};
+use super::reads::Read;
+use super::watchers::Watchers;
+use super::workload::{Model, Written, apply, batch_of};
 use crate::copy::MemoryCopy;
 use crate::host::{LabHost, Launched};
 use crate::machine::{Ciphertext, Machine, Program};
@@ -17,7 +20,9 @@ use crate::victim::Leasing;
 
 /// One trial in so many writes under its damage. The others only read, which is much cheaper.
 const WRITES_EVERY: u32 = 16;
-const VERSIONS_KEPT: usize = 4;
+const VERSIONS_KEPT: usize = 5;
+/// So many commits follow a new map, each with a view of the version before it.
+pub(super) const LATER_EPOCHS: usize = 2;
 
 /// The memory of the store and its Auth VM, in one epoch.
 pub(super) struct Version {
@@ -27,11 +32,14 @@ pub(super) struct Version {
     pub(super) vm_when_booted: Ciphertext,
 }
 
+#[derive(Default)]
 pub(super) struct Trial {
     /// The damage led to an error.
     pub(super) was_caught: bool,
-    /// Its first read asked nobody.
+    /// Its first read needed the current root, and asked nobody.
     pub(super) was_leased: bool,
+    /// Its first read, if that gave an error.
+    pub(super) failed_read: Option<Read>,
 }
 
 pub(super) struct Subject {
@@ -39,6 +47,7 @@ pub(super) struct Subject {
     pub(super) host: LabHost,
     leasing: Leasing,
     model: Model,
+    watchers: Watchers,
     /// The current version, and then earlier ones. A trial has at least two.
     pub(super) versions: VecDeque<Version>,
     launches: Receiver<Launched>,
@@ -53,6 +62,7 @@ impl Subject {
             host,
             leasing,
             model: Model::new(rng),
+            watchers: Watchers::default(),
             versions: VecDeque::new(),
             launches,
         };
@@ -62,6 +72,9 @@ impl Subject {
 
     /// The lease that runs may run out before the first call, between two reads, or not at all.
     pub(super) fn trial(&mut self, damage: Damage, rng: &mut StdRng) -> Result<Trial> {
+        if damage.is_to_changes() {
+            return self.watch_trial(damage, rng);
+        }
         let writes = rng.random_ratio(1, WRITES_EVERY);
         let lease = (self.store).danger_tamper(|_, believed| believed.lease_hint());
         let (counter, runs_out_before) = (self.host.counter.clone(), rng.random_range(0..3));
@@ -72,22 +85,37 @@ impl Subject {
         };
         damage.inflict(self, rng)?;
         before_call(0);
-        let (was_caught, was_leased) = match writes {
-            true => (self.write_and_repair(damage, rng)?, false),
-            false => {
-                let messages = self.host.conduct().messages;
-                let some_failed = self.read(|model, store| model.read_something(store, rng))?;
-                let was_leased = messages == self.host.conduct().messages;
-                before_call(1);
-                let caught = some_failed | self.read(Model::read_all)?;
-                self.undo(damage)?;
-                (caught, was_leased)
-            }
-        };
+        let mut trial = Trial::default();
+        if writes {
+            trial.was_caught = self.write_and_repair(damage, rng)?;
+        } else {
+            let read = *Read::ALL.choose(rng).expect("there are reads");
+            let messages = self.host.conduct().messages;
+            let failed = self.read(|model, store| read.make(model, store, rng));
+            let failed = failed.with_context(|| format!("{read:?}"))?;
+            trial.failed_read = failed.then_some(read);
+            trial.was_leased = !read.is_of_a_view() && messages == self.host.conduct().messages;
+            before_call(1);
+            trial.was_caught = failed | self.read(Model::read_all)?;
+            self.undo(damage)?;
+        }
         self.read(Model::check_undamaged)?;
+        Ok(trial)
+    }
+
+    /// Only a watch reads the changes.
+    fn watch_trial(&mut self, damage: Damage, rng: &mut StdRng) -> Result<Trial> {
+        let store = &self.store;
+        let undo = store.danger_tamper_changes(|waiting| damage.inflict_on_changes(waiting, rng));
+        let was_caught = self.watchers.follow()?;
+        store.danger_tamper_changes(undo);
+        if self.watchers.are_used_up() {
+            self.watchers.check_undamaged()?;
+            self.rebuild(rng)?;
+        }
         Ok(Trial {
             was_caught,
-            was_leased,
+            ..Trial::default()
         })
     }
 
@@ -104,12 +132,14 @@ impl Subject {
                 Ok(true)
             }
             // It changed nothing, so the damage lies where it was done.
-            Written::Acknowledged if self.store.stats().renewals == renewals => {
+            Written::Acknowledged(_) if self.store.stats().renewals == renewals => {
                 let caught = self.read(Model::read_each)?;
                 self.undo(damage)?;
                 Ok(caught)
             }
-            Written::Acknowledged => {
+            Written::Acknowledged(writes) => {
+                self.watchers.expect(writes);
+                self.watchers.check_undamaged()?;
                 let caught = self.read(Model::read_each)?;
                 self.undo_outside_the_store(damage)?;
                 self.rebuild(rng)?;
@@ -127,8 +157,10 @@ impl Subject {
             Written::Indeterminate(write, writes) => {
                 self.undo_outside_the_store(damage)?;
                 if self.store.resolve(&write)? == Outcome::Applied {
-                    self.model.apply(writes);
+                    apply(&mut self.model.pairs, &writes);
+                    self.watchers.expect(writes);
                 }
+                self.watchers.check_undamaged()?;
                 self.read(Model::check_undamaged)?;
                 self.rebuild(rng)?;
                 Ok(true)
@@ -154,6 +186,8 @@ impl Subject {
 
     /// A write may have carried damage along, so the store gets a new map, which is then aged.
     fn rebuild(&mut self, rng: &mut StdRng) -> Result<()> {
+        self.model.views.clear();
+        self.watchers = Watchers::default();
         self.store.transaction(|transaction| {
             transaction.clear();
             for (key, value) in &self.model.pairs {
@@ -165,11 +199,18 @@ impl Subject {
         self.host.counter.pass(1 << 10);
         self.remember()?;
 
-        let mut writes = self.model.random_writes(rng.random_range(0..12), rng);
-        writes.push((b"clock".into(), Some(rng.random::<[u8; 8]>().into())));
-        self.store.commit(batch_of(&writes))?;
-        self.model.apply(writes);
-        self.remember()
+        self.watchers = self.read(|_, store| Watchers::start(store, rng))?;
+        for _ in 0..LATER_EPOCHS {
+            let view = self.read(|_, store| store.view())?;
+            self.model.views.push((view, self.model.pairs.clone()));
+            let mut writes = self.model.random_writes(rng.random_range(0..12), rng);
+            writes.push((b"clock".into(), Some(rng.random::<[u8; 8]>().into())));
+            self.store.commit(batch_of(&writes))?;
+            apply(&mut self.model.pairs, &writes);
+            self.watchers.expect(writes);
+            self.remember()?;
+        }
+        Ok(())
     }
 
     /// Each version is recorded with a lease that has just begun.

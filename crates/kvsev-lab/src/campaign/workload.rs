@@ -1,34 +1,39 @@
-//! The operations of a trial, and the plain map that says what each must return.
+//! The writes of a trial, and the plain map that says what the store must then hold.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use anyhow::{Result, bail, ensure};
-use kvsev::{Batch, Error, IndeterminateWrite, Store};
+use kvsev::{Batch, Error, IndeterminateWrite, Store, View};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
+use super::reads::judge_scan;
+
 /// About two thirds are present at a time, which makes a tree of three levels.
 const KEYS: usize = 64;
 
-type Bytes = Vec<u8>;
+pub(super) type Bytes = Vec<u8>;
+pub(super) type Pairs = BTreeMap<Bytes, Bytes>;
 pub(super) type Writes = Vec<(Bytes, Option<Bytes>)>;
 
 /// How a write under damage ended.
 pub(super) enum Written {
-    Acknowledged,
+    Acknowledged(Writes),
     Refused,
     Indeterminate(IndeterminateWrite, Writes),
 }
 
 pub(super) struct Model {
-    keys: Vec<Bytes>,
-    pub(super) pairs: BTreeMap<Bytes, Bytes>,
+    pub(super) keys: Vec<Bytes>,
+    pub(super) pairs: Pairs,
+    /// Each was taken before later writes, when the store held these pairs.
+    pub(super) views: Vec<(View, Pairs)>,
 }
 
 /// Whether the store gave an error. A wrong answer, or an error that no damage explains, fails.
-fn judge<T: PartialEq + Debug>(found: Result<T, Error>, right: T) -> Result<bool> {
+pub(super) fn judge<T: PartialEq + Debug>(found: Result<T, Error>, right: T) -> Result<bool> {
     match found {
         Ok(found) if found == right => Ok(false),
         Ok(found) => bail!("wrong answer: {found:02x?} in place of {right:02x?}"),
@@ -62,17 +67,28 @@ pub(super) fn batch_of(writes: &Writes) -> Batch {
     batch
 }
 
+pub(super) fn apply(pairs: &mut Pairs, writes: &Writes) {
+    for (key, value) in writes {
+        match value {
+            Some(value) => pairs.insert(key.clone(), value.clone()),
+            None => pairs.remove(key),
+        };
+    }
+}
+
 impl Model {
     pub(super) fn new(rng: &mut StdRng) -> Self {
         let mut model = Self {
             keys: (0..KEYS).map(|n| format!("key {}", n * n).into()).collect(),
             pairs: BTreeMap::new(),
+            views: Vec::new(),
         };
-        model.apply(model.random_writes(2 * KEYS, rng));
+        let writes = model.random_writes(2 * KEYS, rng);
+        apply(&mut model.pairs, &writes);
         model
     }
 
-    fn random_key(&self, rng: &mut StdRng) -> &Bytes {
+    pub(super) fn random_key(&self, rng: &mut StdRng) -> &Bytes {
         self.keys.choose(rng).expect("there are keys")
     }
 
@@ -84,21 +100,13 @@ impl Model {
         (0..count).map(write).collect()
     }
 
-    pub(super) fn apply(&mut self, writes: Writes) {
-        for (key, value) in writes {
-            match value {
-                Some(value) => self.pairs.insert(key, value),
-                None => self.pairs.remove(&key),
-            };
-        }
-    }
-
-    /// A batch, a compare-and-swap that should match, or a transaction that copies a value.
+    /// A batch, a compare-and-swap that should match, a transaction that copies a value, or the
+    /// removal of a short range.
     pub(super) fn write(&mut self, store: &Store, rng: &mut StdRng) -> Result<Written> {
         let mut writes = self.random_writes(rng.random_range(1..5), rng);
         let source = self.random_key(rng);
         let current = self.pairs.get(source).cloned();
-        let as_expected = match rng.random_range(0..4) {
+        let as_expected = match rng.random_range(0..5) {
             0 => {
                 let new = random_value(rng);
                 let swapped = store.compare_and_swap(source, current.as_deref(), Some(&new));
@@ -114,6 +122,18 @@ impl Model {
                     Ok(found == current)
                 })
             }
+            2 => {
+                let later = self
+                    .pairs
+                    .range::<Bytes, _>(source..)
+                    .take(rng.random_range(0..4));
+                writes = later.map(|(key, _)| (key.clone(), None)).collect();
+                let removed = match writes.last() {
+                    Some((last, _)) => store.remove_range(source..=last),
+                    None => store.remove_range(source..source),
+                };
+                removed.map(|count| count == writes.len() as u64)
+            }
             _ => store.commit(batch_of(&writes)).map(|()| true),
         };
         if let Err(Error::Indeterminate(write)) = as_expected {
@@ -122,45 +142,28 @@ impl Model {
         if judge(as_expected, true)? {
             return Ok(Written::Refused);
         }
-        self.apply(writes);
-        Ok(Written::Acknowledged)
+        apply(&mut self.pairs, &writes);
+        Ok(Written::Acknowledged(writes))
     }
 
-    /// One read of any kind. Like the next two, it returns whether the store gave an error.
-    pub(super) fn read_something(&self, store: &Store, rng: &mut StdRng) -> Result<bool> {
-        let key = self.random_key(rng);
-        let right = self.pairs.get(key).cloned();
-        match rng.random_range(0..8) {
-            0 => judge(store.len(), self.pairs.len() as u64),
-            1 => judge(pollster::block_on(store.get_async(key)), right),
-            2 => {
-                let proved = store.prove(key).map(|(head, proof)| {
-                    let value = proof.verify(&head.root(), key).ok()?;
-                    Some(value.map(<[u8]>::to_vec))
-                });
-                judge(proved, Some(right))
-            }
-            3..6 => {
-                let other = self.random_key(rng);
-                let (from, to) = (key.min(other), key.max(other));
-                let pairs = self.pairs.range::<Bytes, _>(from..=to);
-                let right = pairs.map(|(key, value)| (key.clone(), value.clone()));
-                judge(store.range(from..=to).collect(), Vec::from_iter(right))
-            }
-            _ => judge(store.get(key), right),
-        }
-    }
-
-    /// Every key, present or not, in one call.
+    /// Every key, present or not, in one call, and each view. Like the next two, it returns whether the store gave an error.
     pub(super) fn read_all(&self, store: &Store) -> Result<bool> {
         let right = self.keys.iter().map(|key| self.pairs.get(key).cloned());
-        judge(store.get_many(&self.keys), right.collect())
+        Ok(judge(store.get_many(&self.keys), right.collect())? | self.read_views()?)
     }
 
     /// Every key by itself, so that an error for one cannot hide a wrong answer for another.
     pub(super) fn read_each(&self, store: &Store) -> Result<bool> {
-        self.keys.iter().try_fold(false, |failed, key| {
-            Ok(failed | judge(store.get(key), self.pairs.get(key).cloned())?)
+        self.keys
+            .iter()
+            .try_fold(self.read_views()?, |failed, key| {
+                Ok(failed | judge(store.get(key), self.pairs.get(key).cloned())?)
+            })
+    }
+
+    fn read_views(&self) -> Result<bool> {
+        self.views.iter().try_fold(false, |failed, (view, pairs)| {
+            Ok(failed | judge_scan(view.iter(), pairs.clone())?)
         })
     }
 
@@ -183,7 +186,7 @@ mod tests {
         store.load(&model.pairs).unwrap();
         assert!(!model.read_each(&store).unwrap());
 
-        model.apply(vec![(model.keys[9].clone(), Some(b"newer".into()))]);
+        model.pairs.insert(model.keys[9].clone(), b"newer".into());
         for verdict in [model.read_all(&store), model.read_each(&store)] {
             assert!(verdict.unwrap_err().to_string().starts_with("wrong answer"));
         }

@@ -177,28 +177,6 @@ fn a_counter_that_the_host_sets_fools_only_a_store_that_is_told_to_trust_it() {
 }
 
 #[test]
-fn a_short_campaign_gives_no_wrong_answer_and_every_kind_of_damage_bites() {
-    let tallies = kvsev_lab::campaign(10_000, 1).unwrap();
-    let trials: u64 = tallies.iter().map(|t| t.caught + t.harmless).sum();
-    assert_eq!(trials, 10_000);
-    for tally in tallies {
-        // A damaged lease costs a question, and no more.
-        let only_the_lease = tally.damage.contains("of the lease") && !tally.damage.contains("map");
-        match only_the_lease {
-            true => assert!(tally.caught == 0 && tally.leased < 100, "{tally:?}"),
-            false => assert!(tally.caught > 40, "{tally:?}"),
-        }
-        // Unless the damage is to the lease, six in ten trials begin with a read under one.
-        if !tally.damage.contains("lease") && !tally.damage.contains("epoch key") {
-            assert!(
-                tally.leased > (tally.caught + tally.harmless) / 2,
-                "{tally:?}"
-            );
-        }
-    }
-}
-
-#[test]
 fn a_memory_copy_restores_the_very_bytes() {
     let store = Store::simulated().unwrap();
     store.insert("balance", "100").unwrap();

@@ -23,6 +23,8 @@ pub(crate) enum Fault {
     /// Ends the guest, as a restart of the host would.
     Kill,
     Panic,
+    /// Starts no guest, and carries all messages.
+    NoLaunch,
 }
 
 #[derive(Default)]
@@ -76,6 +78,7 @@ impl FaultyHost {
 
     fn boot(&self, boot: impl FnMut() -> Answer<Box<dyn Guest>>) -> Answer<Box<dyn Guest>> {
         let fault = self.next_fault();
+        let fault = fault.map(|it| if it == Fault::NoLaunch { Fault::LoseRequest } else { it });
         let guest = deliver(fault, boot)?;
         Ok(Box::new(FaultyGuest {
             host: self.clone(),

@@ -8,6 +8,7 @@ mod durable;
 mod faults;
 mod faulty_host;
 mod futures;
+mod lazy;
 #[cfg(target_os = "linux")]
 mod leaks;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -18,8 +19,10 @@ mod model;
 mod proved_writes;
 mod queued;
 mod receipts;
+mod scans;
 mod support;
 mod transactions;
 mod trust;
 mod typed;
+mod watches;
 mod witness;

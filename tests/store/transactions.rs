@@ -1,7 +1,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use futures_lite::future::block_on;
-use kvsev::{BadInput, Error};
+use kvsev::{AsyncStore, BadInput, Error, Store};
 
 use crate::support::{in_one_round, simulated, text};
 
@@ -102,4 +102,38 @@ fn a_transaction_may_hold_the_last_handle() {
     drop(store);
     go.send(()).unwrap();
     assert_eq!(block_on(done).unwrap(), 7);
+}
+
+#[test]
+fn a_call_on_the_same_store_is_refused_and_fails_the_transaction_even_if_it_is_swallowed() {
+    type Call = fn(&Store) -> Result<(), Error>;
+    let calls: [Call; 12] = [
+        |store| store.get("k").map(drop),
+        |store| store.len().map(drop),
+        |store| store.scan_prefix("k").next().unwrap().map(drop),
+        |store| store.view().map(drop),
+        |store| store.prove("k").map(drop),
+        |store| store.receipt("k", [0; 32]).map(drop),
+        |store| block_on(store.get_async("k")).map(drop),
+        |store| block_on(store.insert_async("k", "escaped")),
+        |store| block_on(store.flush_async()),
+        |store| block_on(AsyncStore::from(store.clone()).last()).map(drop),
+        |store| block_on(AsyncStore::from(store.clone()).scrub()).map(drop),
+        |store| simulated().transaction(|_| store.get("k").map(drop)),
+    ];
+    let is_refused = |outcome| matches!(outcome, Err(Error::BadInput(BadInput::InsideTransaction)));
+    let (store, other) = (simulated(), simulated());
+    store.insert("k", "old").unwrap();
+    for call in calls {
+        let (inner, other) = (store.clone(), other.clone());
+        let body = move |tx: &mut kvsev::Transaction| {
+            assert!(is_refused(call(&inner)));
+            other.get("k")?;
+            tx.insert("k", "decided on a refusal");
+            Ok(())
+        };
+        assert!(is_refused(store.transaction(body.clone())));
+        assert!(is_refused(block_on(store.transaction_async(body))));
+        assert_eq!(text(&store, "k").unwrap(), "old");
+    }
 }

@@ -3,8 +3,10 @@
 mod anchors;
 mod bad_files;
 mod crashes;
+mod dropping;
 mod faulty_disk;
 mod format;
+mod guesses;
 mod mistakes;
 mod space;
 mod upkeep;

@@ -10,6 +10,7 @@ use crate::support::text;
 fn nothing_of_a_running_store_shows_a_write_during_its_wait() {
     let (site, counter) = (Site::new(), Counter::stepping(LOCAL));
     let store = with_old(counter.on(site.at_daemon("a")));
+    let mut watch = store.watch("").unwrap();
     counter.lease(&store);
     let before = store.head().unwrap();
     let mut write = store.insert_async("key", "new");
@@ -30,6 +31,8 @@ fn nothing_of_a_running_store_shows_a_write_during_its_wait() {
     }
     assert_eq!(store.prove("key").unwrap().0, before);
     assert_eq!(store.danger_unconfirmed_head(), before);
+    assert_eq!(store.view().unwrap().epoch(), before.epoch());
+    assert_eq!(watch.next_timeout(Default::default()).unwrap(), None);
 
     // The wait gives up.
     let Err(Error::Indeterminate(open)) = block_on(write) else {
@@ -42,6 +45,7 @@ fn nothing_of_a_running_store_shows_a_write_during_its_wait() {
     assert!(block_on(mismatch).is_err() && block_on(looked).is_err() && block_on(idle).is_err());
     counter.step(LOCAL);
     assert_eq!(store.resolve(&open).unwrap(), Outcome::Applied);
+    assert_eq!(watch.next().unwrap().unwrap().epoch, before.epoch() + 1);
     assert_eq!(text(&store, "key").unwrap(), "new");
 }
 

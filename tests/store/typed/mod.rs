@@ -3,6 +3,7 @@
 mod format;
 mod key_types;
 mod order;
+mod scans;
 mod values;
 
 use futures_lite::future::block_on;

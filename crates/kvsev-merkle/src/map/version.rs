@@ -44,7 +44,6 @@ impl<'a> Version<'a> {
     }
 
     /// The number of pairs.
-    #[expect(clippy::len_without_is_empty)]
     pub fn len(self) -> Result<Unconfirmed<u64>, Damage> {
         let header = self.header().map_err(Fault::anywhere)?;
         Ok(Unconfirmed::new(header.counts.live.into(), header.root()))

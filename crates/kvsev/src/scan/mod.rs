@@ -20,7 +20,9 @@ use crate::error::Error;
 use crate::pending::Pending;
 
 mod sealed {
-    use super::{Error, Pending, Rest, Span};
+    use crate::error::Error;
+    use crate::pending::Pending;
+    use crate::scan::{Rest, Span};
 
     pub trait Source {
         #[doc(hidden)]

@@ -1,0 +1,116 @@
+//! The adapter, and LDK's asynchronous traits.
+
+use kvsev::Store;
+use lightning::io;
+use lightning::util::persist::{
+    KVStore, MigratableKVStore, PageToken, PaginatedKVStore, PaginatedListResponse,
+};
+
+use crate::error::Error;
+use crate::layout::{Entry, Namespace, check_name};
+use crate::reads;
+use crate::writes::Writer;
+
+/// The part of a [`Store`] that one node uses. Make one for each node, and clone it.
+///
+/// A write, and a removal that is not lazy, is done once it is sealed, whatever the store's
+/// [`Acknowledge`](kvsev::Acknowledge). The futures need no particular runtime.
+#[derive(Clone, Debug)]
+pub struct LdkStore {
+    store: Store,
+    prefix: String,
+    writer: Writer,
+}
+
+impl LdkStore {
+    /// Takes the keys of `store` that begin with `ldk/`.
+    pub fn new(store: Store) -> Self {
+        Self {
+            writer: Writer::new(store.clone()),
+            prefix: "ldk".into(),
+            store,
+        }
+    }
+
+    /// Takes the keys of `store` that begin with `prefix` and a `/`. LDK's rules for keys apply to it.
+    pub fn with_prefix(store: Store, prefix: &str) -> Result<Self, Error> {
+        check_name(prefix)?;
+        Ok(Self {
+            prefix: prefix.into(),
+            ..Self::new(store)
+        })
+    }
+
+    fn namespace(&self, primary: &str, secondary: &str) -> Result<Namespace, Error> {
+        Namespace::new(&self.prefix, primary, secondary)
+    }
+
+    fn entry(&self, primary: &str, secondary: &str, key: &str) -> Result<Entry, Error> {
+        self.namespace(primary, secondary)?.entry(key)
+    }
+}
+
+impl KVStore for LdkStore {
+    fn read(
+        &self,
+        primary: &str,
+        secondary: &str,
+        key: &str,
+    ) -> impl Future<Output = io::Result<Vec<u8>>> + Send + 'static {
+        let (store, entry) = (self.store.clone(), self.entry(primary, secondary, key));
+        async { reads::read(store, entry?).await }
+    }
+
+    fn write(
+        &self,
+        primary: &str,
+        secondary: &str,
+        key: &str,
+        value: Vec<u8>,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let entry = self.entry(primary, secondary, key);
+        let queued = entry.map(|entry| self.writer.write(&entry, &value));
+        async { queued?.await }
+    }
+
+    fn remove(
+        &self,
+        primary: &str,
+        secondary: &str,
+        key: &str,
+        lazy: bool,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let entry = self.entry(primary, secondary, key);
+        let queued = entry.map(|entry| self.writer.remove(entry, lazy));
+        async { queued?.await }
+    }
+
+    fn list(
+        &self,
+        primary: &str,
+        secondary: &str,
+    ) -> impl Future<Output = io::Result<Vec<String>>> + Send + 'static {
+        let (store, namespace) = (self.store.clone(), self.namespace(primary, secondary));
+        async { reads::list(store, namespace?).await }
+    }
+}
+
+impl PaginatedKVStore for LdkStore {
+    fn list_paginated(
+        &self,
+        primary: &str,
+        secondary: &str,
+        token: Option<PageToken>,
+    ) -> impl Future<Output = io::Result<PaginatedListResponse>> + Send + 'static {
+        let (store, namespace) = (self.store.clone(), self.namespace(primary, secondary));
+        async { reads::page(store, namespace?, token).await }
+    }
+}
+
+impl MigratableKVStore for LdkStore {
+    fn list_all_keys(
+        &self,
+    ) -> impl Future<Output = io::Result<Vec<(String, String, String)>>> + Send + 'static {
+        reads::list_all(self.store.clone(), self.prefix.clone())
+    }
+}

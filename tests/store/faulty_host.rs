@@ -3,11 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kvsev::{Builder, Store};
+use kvsev::{Builder, Guest, Host, HostError, HostInfo, LaunchSpec, Pool, Store};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use snp_host::LocalHost;
-use snp_mailbox::{Guest, Host, HostError, HostInfo, LaunchSpec, Pool};
 
 use crate::support::simulated_host;
 
@@ -78,7 +77,13 @@ impl FaultyHost {
 
     fn boot(&self, boot: impl FnMut() -> Answer<Box<dyn Guest>>) -> Answer<Box<dyn Guest>> {
         let fault = self.next_fault();
-        let fault = fault.map(|it| if it == Fault::NoLaunch { Fault::LoseRequest } else { it });
+        let fault = fault.map(|it| {
+            if it == Fault::NoLaunch {
+                Fault::LoseRequest
+            } else {
+                it
+            }
+        });
         let guest = deliver(fault, boot)?;
         Ok(Box::new(FaultyGuest {
             host: self.clone(),

@@ -9,7 +9,7 @@ use std::thread;
 use futures_lite::StreamExt;
 use futures_lite::future::block_on;
 use kvsev::scan::Scan;
-use kvsev::{AsyncStore, BadInput, Batch, Error, MAX_KEY_LEN, Store, Transaction, View};
+use kvsev::{AsyncStore, BadInput, Batch, Error, MAX_KEY_LEN, Remedy, Store, Transaction, View};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -323,7 +323,9 @@ fn a_view_fails_past_its_limit_and_its_memory_is_freed() {
     // Each pair is kept once for a view, however often it changes.
     (2..10).for_each(|byte| _ = fill(byte));
 
-    assert!(matches!(old.get([0]), Err(Error::ViewExpired)));
+    assert!(
+        matches!(old.get([0]), Err(ref it @ Error::ViewExpired) if matches!(it.remedy(), Remedy::Retry))
+    );
     assert!(matches!(
         scan.find(Result::is_err),
         Some(Err(Error::ViewExpired))

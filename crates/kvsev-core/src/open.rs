@@ -1,22 +1,30 @@
 //! Decides which of the versions in a store's files is the latest, from what the anchors say.
 
 use alloc::vec::Vec;
+use core::fmt;
 
 use auth_protocol::Head;
 
 /// What can say which head is a store's latest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Authority {
     /// The caller, through `Builder::expect_head`.
-    #[display("the expected head")]
     NamedHead,
     /// The store's Auth VM, still alive in the host daemon.
-    #[display("the Auth VM")]
     AuthVm,
     /// The store's witness.
-    #[display("the witness")]
     Witness,
+}
+
+impl fmt::Display for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NamedHead => "the expected head",
+            Self::AuthVm => "the Auth VM",
+            Self::Witness => "the witness",
+        })
+    }
 }
 
 /// The heads in the files, which are authentic but may be old.

@@ -30,7 +30,7 @@ impl Store {
     /// // Without SEV-SNP, the checker must be told to believe this software Secure Processor.
     /// let pin = store.software_sp_pin().unwrap();
     /// let policy = kvsev::Policy::standard().danger().trust_test_root_sha256(pin);
-    /// let checker = kvsev_receipt::Checker::new(store.head()?.store_id()).policy(policy);
+    /// let checker = kvsev::Checker::new(store.head()?.store_id()).policy(policy);
     /// let verified = checker.check(&receipt, b"motd", &nonce, std::time::SystemTime::now())?;
     /// assert_eq!(verified.value(), Some(&b"hello"[..]));
     /// # Ok::<(), Box<dyn std::error::Error>>(())

@@ -56,6 +56,11 @@ pub struct Bulletin {
 /// Keys with their new values, in order. `None` is a removal.
 pub type Changed = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
+/// A key's first bytes, which settle most comparisons.
+fn leading(key: &[u8]) -> u64 {
+    u64::from_be_bytes(core::array::from_fn(|at| key.get(at).copied().unwrap_or(0)))
+}
+
 fn tagged_part<'a>(value: &Value<'a>) -> (u64, &'a [u8]) {
     match *value {
         Value::Short(None) => (REMOVAL, &[]),
@@ -73,7 +78,10 @@ impl Bulletin {
         let cleared_by = batches.iter().rposition(Writes::clears);
         let mut writes = Vec::new();
         for (batch, all) in batches.iter().enumerate().skip(cleared_by.unwrap_or(0)) {
-            writes.extend(all.placed().map(|(at, write)| (write.key, batch, at)));
+            writes.extend(
+                all.placed()
+                    .map(|(at, write)| ((leading(write.key), write.key), batch, at)),
+            );
         }
         writes.sort_unstable();
         let last_writes = writes.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
@@ -89,6 +97,13 @@ impl Bulletin {
             nonce,
             ..Self::default()
         })
+    }
+
+    pub(super) fn unreadable() -> Self {
+        Self {
+            index: alloc::vec![Default::default()],
+            ..Self::default()
+        }
     }
 
     pub(super) fn batches(&self) -> &[Writes] {

@@ -169,17 +169,17 @@ impl<E: Clone + From<Fault>> Draft<E> {
         (self.parts[self.sealing()].iter()).any(|part| part.insists && part.outcome.is_ok())
     }
 
-    /// What those parts write, for watchers. `nonce` is fresh.
-    pub fn bulletin(&self, key: &BulletinKey, nonce: [u8; 16]) -> Result<Bulletin, Fault> {
+    /// What those parts write, for watchers. `nonce` is fresh. If a part has changed, every read of it fails.
+    pub fn bulletin(&self, key: &BulletinKey, nonce: [u8; 16]) -> Bulletin {
         let parts = (self.sealing()).filter(|&at| self.parts[at].applied().is_some());
         let copies = parts.clone().map(|at| self.parts[at].writes.clone());
-        let bulletin = Bulletin::new(key, nonce, copies.collect())?;
+        let bulletin = Bulletin::new(key, nonce, copies.collect()).ok();
         // The digests come after the tags, so that they cover the bytes that those saw.
         let is_bound = |(at, copy): (usize, &Writes)| {
             Binding::new(self.round, at, &copy.digest()) == self.parts[at].binding
         };
-        let is_intact = parts.zip(bulletin.batches()).all(is_bound);
-        is_intact.then_some(bulletin).ok_or(ALTERED.into())
+        let intact = bulletin.filter(|it| parts.zip(it.batches()).all(is_bound));
+        intact.unwrap_or_else(Bulletin::unreadable)
     }
 
     /// What they write as one list, and whether the map is cleared before it.

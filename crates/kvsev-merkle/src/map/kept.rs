@@ -4,6 +4,7 @@
 
 use std::collections::hash_map::Entry::Vacant;
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -32,11 +33,29 @@ impl Place {
     }
 }
 
+/// Places are dense numbers, and a write looks up several, so one multiplication is their hash.
+#[derive(Default)]
+struct Spread(u64);
+
+impl Hasher for Spread {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    fn write_u64(&mut self, word: u64) {
+        self.0 = (self.0 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0 ^ self.0 >> 32
+    }
+}
+
 pub(super) struct Kept {
     /// How many slots the version has, and then how many nodes on each level.
     widths: Vec<u32>,
     /// Where each place's length lies in `bytes`. Its bytes follow that.
-    places: HashMap<Place, usize>,
+    places: HashMap<Place, usize, BuildHasherDefault<Spread>>,
     /// For a slot: its link, two lengths, its body and any long value that has no allocation.
     bytes: Vec<u8>,
     large_values: HashMap<u32, Arc<Segment>>,
@@ -128,7 +147,10 @@ impl Kept {
     /// Keeps what `update` is about to overwrite, unless an earlier one has.
     pub(super) fn preserve(&mut self, tree: &Tree, records: &Records, update: &Update) {
         for (level, row) in &update.digests {
-            for run in row.chunk_by(|a, b| a.0 / ARITY == b.0 / ARITY) {
+            let runs = row.chunk_by(|a, b| a.0 / ARITY == b.0 / ARITY);
+            let mut coming = runs.clone().skip(AHEAD);
+            for run in runs {
+                (coming.next()).inspect(|soon| tree.prefetch(*level, soon[0].0 / ARITY));
                 let index = run[0].0 / ARITY;
                 let stored = || tree.stored(*level, index).unwrap_or_default();
                 self.keep(Place::node(*level, index), |bytes| {
@@ -137,6 +159,9 @@ impl Kept {
             }
         }
         for (at, (slot, change)) in update.changes.iter().enumerate() {
+            if let Some((later, _)) = update.changes.get(at + 2 * AHEAD) {
+                records.prefetch_entry(*later);
+            }
             if let Some((soon, _)) = update.changes.get(at + AHEAD) {
                 records.prefetch_body(*soon);
             }

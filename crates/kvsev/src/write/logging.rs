@@ -1,16 +1,13 @@
 //! A durable store's part in a seal: the record that comes first.
 
-use std::panic::resume_unwind;
-use std::thread;
-
 use kvsev_core::commit::Commit;
 use kvsev_core::write::{Change, Writes};
 use kvsev_merkle::HashedValue;
 
+use super::beside::beside;
 use super::rehearsal::ALLOWANCE;
 use super::round::Round;
 use crate::disk::{Begun, Record};
-use crate::durable::Durable;
 use crate::error::{Error, Finding};
 use crate::head::Head;
 
@@ -41,13 +38,16 @@ impl Round {
                 durable.log(|journal, files| journal.rehearse(files, ALLOWANCE, false))?;
             }
             let begun = durable.log(|journal, files| journal.begin(files, &self.record()))?;
-            let change = while_syncing(&durable, &begun, || {
+            // Without a thread, the record's last sync does it all.
+            let sync = || durable.log(|journal, _| journal.sync_begun());
+            let (synced, change) = beside(begun.is_large(), sync, || -> Result<_, Error> {
                 let change = prepare(self)?;
                 // A batch's digest covers a long value's own, and not its bytes.
                 let mut long_values = self.draft.applied().flat_map(Writes::hashed_values);
                 let is_intact = long_values.all(HashedValue::is_intact);
                 (is_intact.then_some(change)).ok_or(Finding::WaitingRequest.into())
-            })?;
+            });
+            let change = synced.transpose().and(change)?;
             if self.draft.applied().count() == jobs {
                 return Ok((change, Some(Entry { begun, base })));
             }
@@ -70,25 +70,4 @@ impl Round {
         let (clear_first, list) = self.draft.net_writes();
         Record::Renewal { clear_first, list }
     }
-}
-
-/// Lets the disk take a large record while `work` runs.
-fn while_syncing<T>(
-    durable: &Durable,
-    begun: &Begun,
-    work: impl FnOnce() -> Result<T, Error>,
-) -> Result<T, Error> {
-    if !begun.is_large() {
-        return work();
-    }
-    thread::scope(|scope| {
-        let sync = || durable.log(|journal, _| journal.sync_begun());
-        // Without a thread, the record's last sync does it all.
-        let syncing = thread::Builder::new().spawn_scoped(scope, sync);
-        let outcome = work();
-        if let Ok(syncing) = syncing {
-            (syncing.join()).unwrap_or_else(|panic| resume_unwind(panic))?;
-        }
-        outcome
-    })
 }

@@ -3,6 +3,7 @@
 //! Callers put jobs in the [`Queue`] and get tickets. One committer thread takes all that wait as a
 //! round, runs them in order on a draft, and seals the draft with one renewal.
 
+mod beside;
 mod committer;
 mod crossing;
 mod gathering;

@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 use auth_protocol::Refusal;
 use auth_protocol::owner::BadReply;
 use kvsev_core::commit::{Commit, Fate, Setback, Swap};
-use kvsev_core::write::{Bulletin, Change, Writes};
+use kvsev_core::write::{Change, Writes};
 use snp_mailbox::HostError;
 
+use super::beside::beside;
 use super::crossing::Crossing;
 use super::round::Round;
 use crate::alarm::Alarm;
@@ -20,6 +21,9 @@ use crate::feed::Feed;
 use crate::head::Head;
 use crate::read::Reader;
 use crate::stats::Commits;
+
+/// From this many writes, a second thread makes the watchers' bulletin during the renewal.
+const POSTED_BESIDE: usize = 500;
 
 /// A write that was sent to the witness or to the Auth VM, and has not ended.
 pub(super) struct Unresolved {
@@ -107,24 +111,20 @@ impl Sealer {
                 .then(|| self.rehearse())
                 .unwrap_or(Ok(()));
         };
-        let bulletin = match self.feed.is_watched() {
-            true => Some(round.draft.bulletin(&self.feed.key, entropy::fresh()?)?),
-            false => None,
-        };
+        let nonce = self.feed.is_watched().then(entropy::fresh).transpose()?;
         let writes = round.draft.applied().map(Writes::len).sum();
-        let mut crossing = self.prepare(change, writes, bulletin)?;
+        let mut crossing = self.prepare(change, writes)?;
         let mut entry = Some(entry);
         let log = |commit: &Commit| round.finish_entry(entry.take().flatten(), commit);
-        let outcome = crossing.advance(&self.reader, log);
+        let (draft, key) = (&round.draft, &self.feed.key);
+        let post = || nonce.map(|nonce| draft.bulletin(key, nonce));
+        let is_large = nonce.is_some() && writes >= POSTED_BESIDE;
+        let (posted, outcome) = beside(is_large, post, || crossing.advance(&self.reader, log));
+        crossing.bulletin = posted.unwrap_or_else(post);
         self.conclude(crossing, None, outcome)
     }
 
-    fn prepare(
-        &mut self,
-        change: Change,
-        writes: usize,
-        bulletin: Option<Bulletin>,
-    ) -> Result<Crossing, Error> {
+    fn prepare(&mut self, change: Change, writes: usize) -> Result<Crossing, Error> {
         let taken = self.successor.take();
         let taken = taken.unwrap_or_else(|| self.pool.take(&self.founder.attached));
         let (guest, successor) = taken.map_err(|cause| self.explain_no_successor(cause))?;
@@ -139,7 +139,7 @@ impl Sealer {
             successor: Some(guest),
             change: Some(change),
             writes,
-            bulletin,
+            bulletin: None,
         })
     }
 

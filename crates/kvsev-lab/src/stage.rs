@@ -96,6 +96,10 @@ impl Stage {
         self.armed.then(|| act(&self.host)).transpose()
     }
 
+    pub(crate) fn has_lax_readers(&self) -> bool {
+        matches!(self.design, Design::LaxReaders)
+    }
+
     pub(crate) fn meddle<'a>(&self, how: Meddling<'a>) -> Option<Meddling<'a>> {
         self.armed.then_some(how)
     }

@@ -5,6 +5,8 @@ mod on_launches;
 mod on_leases;
 mod on_takeovers;
 mod on_the_store;
+mod on_views;
+mod on_watches;
 mod replays;
 
 use anyhow::{Context as _, Result};
@@ -221,6 +223,60 @@ const DEFENCES: &[Entry] = &[
         "the store demands the proof",
         on_launches::proof_denied,
         Lacking::Setting(Design::ProofIfOffered),
+    ),
+    (
+        "replays the store to before a view",
+        "the view holds its root",
+        on_views::store_replayed_under_a_view,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "does that in the middle of a scan",
+        "the scan holds its root",
+        on_views::store_replayed_under_a_scan,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "replays the history, for a newer value",
+        "the view holds its root",
+        on_views::history_replayed_for_a_newer_value,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "replays the history, to drop a scan's pair",
+        "the scan holds its root",
+        on_views::history_replayed_to_drop_a_pair,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "garbles the history",
+        "what is kept is hashed too",
+        on_views::history_garbled,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "replays the caller's own view too",
+        "none: it is trusted",
+        on_views::callers_view_replayed,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "garbles a watch's change",
+        "each write has a tag",
+        on_watches::change_garbled,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "swaps it for an earlier epoch's",
+        "a tag covers the epoch",
+        on_watches::change_swapped,
+        Lacking::Setting(Design::LaxReaders),
+    ),
+    (
+        "drops it",
+        "the watch counts epochs",
+        on_watches::change_dropped,
+        Lacking::Setting(Design::LaxReaders),
     ),
 ];
 

@@ -3,6 +3,7 @@
 mod anchor;
 mod leasing;
 mod line;
+mod readers;
 mod real;
 mod register;
 mod weak;
@@ -14,6 +15,7 @@ use kvsev::{Builder, Store};
 use kvsev_merkle::Map;
 
 pub(crate) use self::leasing::Leasing;
+pub(crate) use self::readers::{Viewer, Watcher, kept_value, value_in};
 use self::real::RealStore;
 pub(crate) use self::real::store_on;
 pub(crate) use self::register::Register;
@@ -37,6 +39,8 @@ pub(crate) enum Design {
     SpsProof,
     /// The same, except that it attests only the first Auth VM of a line.
     Unattested,
+    /// The real store, which demands the proof, read by views and watches that believe its memory.
+    LaxReaders,
     /// The real store, with the host's word and a witness.
     Witnessed,
 }
@@ -147,7 +151,9 @@ impl Design {
             Self::Unattested => {
                 Box::new(real(leasing.store_on(host).require_decommission_proof())?)
             }
-            Self::SpsProof => Box::new(real(attesting.require_decommission_proof())?),
+            Self::SpsProof | Self::LaxReaders => {
+                Box::new(real(attesting.require_decommission_proof())?)
+            }
         })
     }
 }

@@ -135,6 +135,31 @@ fn a_host_cannot_talk_a_store_out_of_the_proof_that_it_demands() {
 }
 
 #[test]
+fn a_view_or_a_scan_shows_no_older_version_than_its_own() {
+    assert_defence("before a view", WRONG_DATA);
+    assert_defence("middle of a scan", WRONG_DATA);
+}
+
+#[test]
+fn a_damaged_history_shows_no_newer_value_and_drops_no_pair() {
+    assert_defence("for a newer value", WRONG_DATA);
+    assert_defence("drop a scan's pair", WRONG_DATA);
+    assert_defence("garbles the history", WRONG_DATA);
+}
+
+#[test]
+fn a_view_that_is_replayed_with_the_store_reads_the_old_value() {
+    assert_defence("caller's own view", OLD_VALUE);
+}
+
+#[test]
+fn a_watch_owns_up_to_a_change_that_is_garbled_swapped_or_dropped() {
+    assert_defence("garbles a watch's", CHANGED);
+    assert_defence("an earlier epoch's", CHANGED);
+    assert_defence("drops it", (Caught, "the watch fell behind"));
+}
+
+#[test]
 fn a_replayed_lease_has_run_out_since_its_writer_waited() {
     assert_defence("has run out", VM_GONE);
     assert_defence("just after a write", VM_GONE);

@@ -15,6 +15,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::support::{damaged_key, garble, in_one_round, simulated};
+use crate::witness::eventually;
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 type Pair = (Vec<u8>, Vec<u8>);
@@ -333,10 +334,8 @@ fn a_view_fails_past_its_limit_and_its_memory_is_freed() {
     assert_eq!(new.last().unwrap().unwrap().1[0], 1);
     assert!((2_000_000..3 << 20).contains(&store.stats().view_bytes));
     drop(new);
-    assert_eq!(
-        (store.stats().view_bytes, store.stats().integrity_failures),
-        (0, 0)
-    );
+    eventually(|| (store.stats().view_bytes == 0).then_some(()));
+    assert_eq!(store.stats().integrity_failures, 0);
 }
 
 #[test]

@@ -236,3 +236,22 @@ fn no_flipped_bit_changes_what_a_watcher_sees() {
     assert!(caught > 140, "{caught}");
     assert_eq!(store.stats().integrity_failures, caught);
 }
+
+#[test]
+fn a_garbled_epoch_ends_the_watch_and_does_not_carry_it_past_later_ones() {
+    for claimed in [2, 1000] {
+        let store = simulated();
+        let mut watch = store.watch("").unwrap();
+        store.insert("key", "seen").unwrap();
+        now(&mut watch).unwrap();
+        store.danger_tamper_changes(|all| {
+            let wrong_key = kvsev_core::write::BulletinKey::new([0; 16]);
+            (std::sync::Arc::get_mut(&mut all[0]).unwrap()).publish(&wrong_key, claimed);
+        });
+        assert!(matches!(watch.next(), Some(Err(Error::Damaged(_)))));
+        store
+            .insert("key", "must not be skipped in silence")
+            .unwrap();
+        assert!(watch.next().is_none() && watch.next_timeout(Duration::ZERO).is_err());
+    }
+}

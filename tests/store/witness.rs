@@ -96,7 +96,7 @@ fn start(interval: Duration) -> (Store, Arc<Register>) {
 }
 
 #[track_caller]
-fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+pub(crate) fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         match attempt() {

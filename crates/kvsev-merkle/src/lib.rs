@@ -32,9 +32,8 @@
 //! A read needs its record, its slot's entry, the nodes above that slot and the header; an absent
 //! key needs those of both neighbours. Damage elsewhere does not stop it. Either index alone finds
 //! a present key, but for the rare one that the hash index had no room for. Nothing repairs the
-//! ordered index: where it is damaged, absent keys, inserts, removals, the starts of ranges and the ends of reverse ones
-//! are
-//! found by following up to 1,024 links, and give `Damage` beyond that.
+//! ordered index: where it is damaged, absent keys, inserts, removals, the starts of ranges and the
+//! ends of reverse ones are found by following up to 1,024 links, and give `Damage` beyond that.
 //!
 //! # Features
 //!

@@ -20,6 +20,8 @@ mod daemon;
 #[cfg(feature = "embedded-host")]
 mod embedded;
 mod error;
+#[allow(unsafe_code)]
+mod exit;
 mod settings;
 mod trust;
 
@@ -30,5 +32,7 @@ pub use clock::Clock;
 pub use clock::cpu::read_counter;
 pub use daemon::Daemon;
 pub use error::Error;
+#[doc(hidden)]
+pub use exit::at_exit;
 pub use settings::{Choice, Program, Settings};
 pub use trust::Verdict;

@@ -66,7 +66,14 @@ fn a_process_that_exits_right_after_a_drop_loses_no_queued_write() {
         let stalled = stall(&store);
         thread::spawn(|| (thread::sleep(Duration::from_millis(500)), drop(stalled)));
         store.insert("acknowledged", "early").unwrap();
-        drop(AsyncStore::from(store));
+        // The thread that drops it lives on.
+        let (dropped, is_dropped) = mpsc::channel();
+        thread::spawn(move || {
+            drop(AsyncStore::from(store));
+            dropped.send(()).unwrap();
+            thread::park();
+        });
+        is_dropped.recv().unwrap();
         std::process::exit(0);
     }
     let (place, this_test) = (tempfile::tempdir().unwrap(), thread::current());

@@ -67,6 +67,9 @@ fn the_right_pin_fails_on_a_full_or_failing_disk_also_first_after_a_restart() {
         assert_tells_nothing(&store, |it| matches!(it, Cause::Disk(_)));
         assert!(store.view().unwrap().contains_key("pin").unwrap());
 
+        let aborted = store.transaction(|_| Err::<(), _>(Error::Closed));
+        assert!(matches!(aborted, Err(Error::NotApplied(_))));
+
         // Nor does it ride on a round whose writes fail.
         let [_, right] = in_one_round(&store, || {
             ["0000", "1234"].map(|it| guess(&store, it, false))
@@ -97,6 +100,21 @@ fn it_needs_each_step_of_the_disk_and_a_power_cut_at_any_loses_nothing() {
     };
     // A write, a sync and a truncation.
     assert_eq!([0, 1, 2, 3].map(run), [false, false, false, true]);
+}
+
+#[test]
+fn or_while_the_log_is_not_under_its_name() {
+    let site = Site::new();
+    let (store, log) = (with_pin(site.builder()), site.data().join("log-0000000000"));
+    std::fs::rename(&log, site.path("away")).unwrap();
+    assert_tells_nothing(&store, |it| matches!(it, Cause::Disk(_)));
+    std::fs::copy(site.path("away"), &log).unwrap();
+    assert!(matches!(
+        try_pin(&store, "1234", false),
+        Err(Error::Damaged(_))
+    ));
+    std::fs::rename(site.path("away"), &log).unwrap();
+    assert!(try_pin(&store, "1234", false).unwrap());
 }
 
 /// It answers reads and takes no writes, as an etcd that is out of space does.

@@ -137,6 +137,10 @@ impl Sight<'_> {
         (self.accept(self.0.get(key, keys_only))).map_err(|damage| damage.or_at(Some(key)))
     }
 
+    pub fn own_memory(self) -> usize {
+        self.0.own_memory()
+    }
+
     pub fn len(self) -> Checked<u64> {
         self.accept(self.0.len())
     }

@@ -54,7 +54,7 @@ impl Watchers {
         loop {
             let missed = match watch.next_timeout(Duration::ZERO) {
                 Err(Error::Lagged(lagged)) => lagged.epochs,
-                Err(Error::Damaged(_)) => watch.epoch()..=watch.epoch(),
+                Err(Error::Damaged(_)) => return Ok(true),
                 found => {
                     let found = found?.map(|it| (it.epoch, it.cleared, it.writes));
                     let has_ended = found.is_none();

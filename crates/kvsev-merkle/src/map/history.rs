@@ -53,7 +53,7 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    fn memory_usage(&self) -> usize {
+    pub(super) fn memory_usage(&self) -> usize {
         self.kept.memory_usage() + self.cleared.as_ref().map_or(0, |map| map.memory_usage())
     }
 }
@@ -128,6 +128,9 @@ impl Map {
     /// Lets go of the versions that have no pin left, or that are past the limit.
     pub fn tidy(&mut self, litter: &mut Litter) {
         let (layers, mut needed) = (&mut self.history.layers, 0_usize);
+        // Nothing is merged into a layer that is about to go anyway.
+        let gone = surely_gone(layers);
+        litter.0.extend(layers.drain(..gone));
         for at in (0..layers.len()).rev() {
             let layer = &layers[at];
             let later = if layer.cleared.is_some() { 0 } else { needed };
@@ -171,6 +174,20 @@ impl Map {
         });
         history.number = history.number.wrapping_add(1);
     }
+}
+
+/// How many of the oldest layers nobody needs, or are past the limit with the later ones that are held.
+fn surely_gone(layers: &[Layer]) -> usize {
+    let (mut needed, mut oldest) = (0_usize, layers.len());
+    for (at, layer) in layers.iter().enumerate().rev() {
+        let later = if layer.cleared.is_some() { 0 } else { needed };
+        let own = layer.holders.needs_it(true).then(|| layer.memory_usage());
+        needed = later.saturating_add(own.unwrap_or(0));
+        if layer.holders.needs_it(needed <= layer.limit) {
+            oldest = at;
+        }
+    }
+    oldest
 }
 
 #[cfg(feature = "danger-tamper")]

@@ -49,6 +49,11 @@ impl<'a> Version<'a> {
         Ok(Unconfirmed::new(header.counts.live.into(), header.root()))
     }
 
+    /// The bytes that are kept for this version and for no later one.
+    pub fn own_memory(self) -> usize {
+        self.layers.first().map_or(0, Layer::memory_usage)
+    }
+
     pub(super) fn header(self) -> Result<Header, Fault> {
         (self.layers.first()).map_or_else(|| self.map.header(), |it| self.map.bounded(it.header))
     }

@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 use super::files::Files;
 use super::record::Record;
 use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile, Unfinished};
+use crate::entropy;
 use crate::error::{Error, Finding};
 use crate::head::Head;
 
@@ -122,10 +123,22 @@ impl Journal {
     /// are a torn tail.
     pub(crate) fn rehearse(&mut self, files: &Files, len: usize, syncs: bool) -> Result<(), Error> {
         let start = self.next_record(files)?;
-        let taken = (self.file.raw.write(&vec![0; len], start))
-            .and_then(|()| syncs.then(|| self.file.sync()).transpose())
-            .and_then(|_| self.file.set_len(start));
+        let taken = (self.take(files, len, syncs)).and_then(|()| self.file.set_len(start));
         taken.inspect_err(|_| self.retract())
+    }
+
+    /// With `syncs`, it takes each step that [`finish`](Self::finish) does.
+    fn take(&self, files: &Files, len: usize, syncs: bool) -> Result<(), Error> {
+        let (start, noise) = (self.end.offset, entropy::fresh::<16>()?.repeat(len / 16));
+        self.file.raw.write(&noise, start)?;
+        if syncs {
+            self.file.sync()?;
+            let (found, mut copy) = (files.log(self.end.log, false)?, vec![0; noise.len()]);
+            if !found.raw.read(&mut copy, start)? || copy != noise {
+                return Err(Finding::Written.into());
+            }
+        }
+        Ok(())
     }
 
     fn next_record(&mut self, files: &Files) -> Result<u64, Error> {

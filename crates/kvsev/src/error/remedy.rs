@@ -24,7 +24,8 @@ use super::{Cause, Error, IndeterminateWrite, OpenError, StartError};
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub enum Remedy<'a> {
-    /// Nothing changed, and the call may succeed after a pause. After [`Error::ViewExpired`] or
+    /// The write was not applied, though a `load` keeps its first part. The call may
+    /// succeed after a pause. After [`Error::ViewExpired`] or
     /// [`Error::Lagged`], begin again from a new view.
     Retry,
     /// The write may be applied. [`Store::resolve`](crate::Store::resolve) tells; do not repeat it before.

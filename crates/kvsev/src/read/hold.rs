@@ -1,6 +1,7 @@
 //! One version, kept readable while the store moves on.
 
 use std::sync::Arc;
+use std::thread;
 
 use kvsev_core::read::{Held, Sight};
 use kvsev_merkle::Litter;
@@ -33,7 +34,7 @@ impl Hold {
         (self.reader.when_free(|version| self.look_in(version, look))).await
     }
 
-    fn look_in<T, E: Into<Error>>(
+    pub(crate) fn look_in<T, E: Into<Error>>(
         &self,
         version: &Version,
         look: impl FnOnce(Sight<'_>) -> Result<T, E>,
@@ -44,12 +45,21 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let (reader, mut litter) = (&self.reader, Litter::default());
-        if self.held.pin.release()
-            && (reader.try_version()).is_some_and(|it| it.pairs.pinned_memory() >= WORTH_FREEING)
-            && let Some(mut version) = reader.try_version_mut()
-        {
-            version.pairs.tidy(&mut litter);
+        let is_large = |version: &Version| {
+            version
+                .pairs
+                .at(&self.held)
+                .is_some_and(|it| it.own_memory() >= WORTH_FREEING)
+        };
+        if self.reader.try_version().is_some_and(|it| is_large(&it)) && self.held.pin.release() {
+            let reader = self.reader.clone();
+            // The caller may be an executor. Without a thread, the next commit does it.
+            let _ = thread::Builder::new()
+                .name("kvsev-tidy".into())
+                .spawn(move || {
+                    let mut litter = Litter::default();
+                    reader.version_mut().pairs.tidy(&mut litter);
+                });
         }
     }
 }

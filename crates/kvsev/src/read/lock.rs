@@ -1,7 +1,7 @@
 //! The lock on the version, which futures wait for without blocking.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{PoisonError, TryLockError, TryLockResult};
+use std::sync::{PoisonError, TryLockError};
 
 use crossbeam_utils::sync::{ShardedLockReadGuard, ShardedLockWriteGuard};
 use event_listener::Event;
@@ -37,15 +37,6 @@ impl DerefMut for Exclusive<'_> {
     }
 }
 
-#[inline]
-fn if_free<G>(tried: TryLockResult<G>) -> Option<G> {
-    match tried {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(guard)) => Some(guard.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
-}
-
 impl Reader {
     /// The version, which nothing confirms. Whoever holds it must not read.
     #[inline]
@@ -55,7 +46,11 @@ impl Reader {
 
     #[inline]
     pub(crate) fn try_version(&self) -> Option<ShardedLockReadGuard<'_, Version>> {
-        if_free(self.version.try_read())
+        match self.version.try_read() {
+            Ok(version) => Some(version),
+            Err(TryLockError::Poisoned(version)) => Some(version.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     /// Calls `look` with the [`version`](Self::version), once no commit has that.
@@ -76,12 +71,5 @@ impl Reader {
         let version = self.version.write().unwrap_or_else(PoisonError::into_inner);
         let _waking = Waking(&self.freed);
         Exclusive { version, _waking }
-    }
-
-    pub(super) fn try_version_mut(&self) -> Option<Exclusive<'_>> {
-        // Even a try that fails has had some of the shards.
-        let _waking = Waking(&self.freed);
-        let version = if_free(self.version.try_write())?;
-        Some(Exclusive { version, _waking })
     }
 }

@@ -26,6 +26,8 @@ pub struct Rest {
     /// The version, from the first page on.
     pub(crate) hold: Option<Hold>,
     pub(crate) mixes_versions: bool,
+    /// Whether a page has been read since a stream last gave way to other tasks.
+    pub(crate) should_yield: bool,
     /// A typed scan's bound. Keys of another type may lie outside it, whatever their values are.
     #[cfg(feature = "serde")]
     pub(crate) sample: Option<kvsev_schema::Sample>,
@@ -109,6 +111,7 @@ impl Cursor {
             reading: Reading::default(),
             hold: None,
             mixes_versions: false,
+            should_yield: false,
             #[cfg(feature = "serde")]
             sample: None,
         };
@@ -141,6 +144,11 @@ impl Cursor {
         }
     }
 
+    /// The page that [`step`](Self::step) asked for is not ready.
+    pub(crate) fn put_back(&mut self, rest: Rest) {
+        self.rest = Some(Ok(rest));
+    }
+
     /// Takes the page that [`step`](Self::step) asked for. An error is the scan's next item.
     pub(crate) fn accept(
         &mut self,
@@ -156,6 +164,7 @@ impl Cursor {
         self.rest = span.reaches.map(|key| {
             let (start, end) = &mut rest.bounds.0;
             *(if rest.reading.reverse { end } else { start }) = Excluded(key);
+            rest.should_yield = true;
             rest.limit.pairs = MOST_PAGE_PAIRS.min(8 * rest.limit.pairs);
             #[cfg(feature = "serde")]
             rest.sample.take();

@@ -5,7 +5,7 @@ mod cursor;
 
 use std::iter::FusedIterator;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use futures_core::Stream;
 use kvsev_merkle::Reading;
@@ -18,11 +18,13 @@ pub(crate) use self::cursor::{Cursor, Pair, Rest, Span};
 pub(crate) use self::sealed::{AsyncSource, HasKeys, Shape, Source};
 use crate::error::Error;
 use crate::pending::Pending;
+use crate::read::Hold;
 
 mod sealed {
+    use std::task::{Context, Poll};
+
     use crate::error::Error;
-    use crate::pending::Pending;
-    use crate::scan::{Rest, Span};
+    use crate::scan::{Awaited, Rest, Span};
 
     pub trait Source {
         #[doc(hidden)]
@@ -31,7 +33,12 @@ mod sealed {
 
     pub trait AsyncSource: Unpin {
         #[doc(hidden)]
-        fn page(&self, rest: Rest) -> Pending<(Rest, Result<Span, Error>)>;
+        fn poll_page(
+            &self,
+            rest: &mut Rest,
+            awaited: &mut Awaited,
+            context: &mut Context<'_>,
+        ) -> Poll<Result<Span, Error>>;
     }
 
     pub trait Shape: Unpin {
@@ -76,13 +83,17 @@ mod sealed {
 pub struct Scan<S, D = Pairs> {
     cursor: Cursor,
     is_reversed: bool,
-    /// The page that a stream waits for. The lock only makes a scan `Sync`.
-    awaited: Mutex<Option<Awaited>>,
+    /// The lock only makes a scan `Sync`.
+    awaited: Mutex<Awaited>,
     shape: D,
     source: S,
 }
 
-type Awaited = Pending<(Rest, Result<Span, Error>)>;
+/// What a stream waits for: its version, or a commit's end. Its place and its root stay in the scan.
+#[derive(Default)]
+#[expect(missing_debug_implementations)]
+#[doc(hidden)]
+pub struct Awaited(pub(crate) Option<Pending<Result<Option<Hold>, Error>>>);
 
 /// A [`Scan`]'s items are keys and values.
 #[derive(Clone, Copy, Debug)]
@@ -160,7 +171,9 @@ impl<S, D> Scan<S, D> {
     ///
     /// A pair that nobody touches still appears exactly once. **A batch may appear in part.**
     pub fn danger_mix_versions(self) -> Self {
-        let cursor = self.cursor.with(|rest| rest.mixes_versions = true);
+        let cursor = self
+            .cursor
+            .with(|rest| rest.mixes_versions = rest.hold.is_none());
         Self { cursor, ..self }
     }
 
@@ -235,16 +248,18 @@ impl<S: AsyncSource, D: Shape> Stream for Scan<S, D> {
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let scan = self.get_mut();
         loop {
-            if let Some(page) = scan.awaited.get_mut() {
-                let (rest, span) = ready!(Pin::new(page).poll(context));
-                *scan.awaited.get_mut() = None;
-                if let Err(error) = scan.cursor.accept(rest, span) {
-                    return Poll::Ready(Some(Err(error)));
-                }
-            }
-            match scan.step(false) {
+            let mut rest = match scan.step(false) {
                 Step::Give(pair) => return Poll::Ready(scan.item(pair)),
-                Step::Read(rest) => *scan.awaited.get_mut() = Some(scan.source.page(rest)),
+                Step::Read(rest) => rest,
+            };
+            let Poll::Ready(span) =
+                (scan.source).poll_page(&mut rest, scan.awaited.get_mut(), context)
+            else {
+                scan.cursor.put_back(rest);
+                return Poll::Pending;
+            };
+            if let Err(error) = scan.cursor.accept(rest, span) {
+                return Poll::Ready(Some(Err(error)));
             }
         }
     }

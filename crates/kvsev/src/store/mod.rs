@@ -1,5 +1,6 @@
 //! The handle that applications hold: its start, its end and its state.
 
+mod exit;
 mod futures;
 mod handle;
 mod lazy;
@@ -46,7 +47,7 @@ use crate::write::{Caller, Queue, Work};
 ///
 /// Dropping the last clone seals what is queued, and ends the store's threads and VMs. The drop waits
 /// for at most a second, and the rest happens behind it: an opening of the same directory in this
-/// process waits for that, and the dropping thread's own end waits for a durable store's queued writes.
+/// process waits for that, and the process's exit waits for a durable store's queued writes.
 ///
 /// A store does not survive `fork`. In a child that is forked while one exists, calls to any store
 /// may hang, or read the pairs as they were at the fork. Fork first, or `exec`.

@@ -1,17 +1,17 @@
 //! Ends a store's threads: at once for `close`, and out of the caller's way for a drop.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::exit::await_at_exit;
 use crate::bell::Bell;
 use crate::disk::closing;
 use crate::durable::Durable;
 use crate::read::Reader;
-use crate::write::{Committer, Queue, RoundEnd};
+use crate::write::{Committer, Queue};
 
 /// How long a drop waits for the store's end, unless it may be on an executor's thread.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -24,32 +24,6 @@ pub(super) struct Running {
     pub(super) snapshotter: Option<JoinHandle<()>>,
     pub(super) committer: Option<JoinHandle<Committer>>,
     pub(super) others: Vec<JoinHandle<()>>,
-}
-
-/// Rounds of stores that this thread has dropped. It waits for them when it ends, and so does a
-/// process that exits on it.
-struct Unsealed(Vec<RoundEnd>);
-
-impl Drop for Unsealed {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|round| _ = round.wait());
-    }
-}
-
-thread_local! {
-    static UNSEALED: RefCell<Unsealed> = const { RefCell::new(Unsealed(Vec::new())) };
-}
-
-fn see_sealed(round: RoundEnd) {
-    let defer = |unsealed: &RefCell<Unsealed>| {
-        let rounds = &mut unsealed.borrow_mut().0;
-        rounds.retain(|round| round.get().is_none());
-        rounds.push(round.clone());
-    };
-    // Other C libraries run no such destructor when the process exits.
-    if !cfg!(target_env = "gnu") || UNSEALED.try_with(defer).is_err() {
-        round.wait();
-    }
 }
 
 /// A waker may close the store on one of its own threads, which then ends by itself.
@@ -94,8 +68,11 @@ impl Running {
         };
         if is_free && !is_on_executor && !ended.wait(Some(PATIENCE)) {
             join(closer);
-        } else if let Some(round) = last_round.filter(|_| is_free) {
-            see_sealed(round);
+        } else if let Some(round) = last_round
+            && !await_at_exit(round.clone())
+            && is_free
+        {
+            round.wait();
         }
     }
 }

@@ -49,18 +49,6 @@ impl Store {
         Hold { held, reader }
     }
 
-    /// A page of the latest version, and a hold on that if the scan will need it again.
-    pub(super) fn first_page(
-        &self,
-        version: &Version,
-        under: &Confirmed,
-        rest: &Rest,
-    ) -> Result<(Span, Option<Hold>), Error> {
-        let span = rest.read(version.pairs.now(under))?;
-        let needs_hold = span.reaches.is_some() && !rest.mixes_versions;
-        Ok((span, needs_hold.then(|| self.hold(version, under))))
-    }
-
     pub(crate) fn scan<D>(&self, cursor: Cursor, shape: D) -> Scan<Self, D> {
         Scan::new(self.clone(), cursor, shape)
     }
@@ -72,7 +60,11 @@ impl Source for Store {
             return self.0.alarm.watch(hold.look(|sight| rest.read(sight)));
         }
         let span;
-        (span, rest.hold) = self.read(None, |it, under| self.first_page(it, &under, rest))?;
+        (span, rest.hold) = self.read(None, |version, under| {
+            let span = rest.read(version.pairs.now(&under))?;
+            let needs_hold = span.reaches.is_some() && !rest.mixes_versions;
+            Ok::<_, Error>((span, needs_hold.then(|| self.hold(version, &under))))
+        })?;
         Ok(span)
     }
 }

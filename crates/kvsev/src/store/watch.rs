@@ -33,8 +33,8 @@ pub struct Changes<K = Vec<u8>, V = Vec<u8>> {
 /// The changes under one prefix, an epoch at a time, from [`Store::watch`]. Its `next` blocks.
 ///
 /// It never holds up a commit. One that falls more than [`WATCH_BUFFER`](crate::WATCH_BUFFER) behind gives
-/// [`Error::Lagged`], and goes on after the latest epoch. [`Error::Damaged`] likewise stands for an
-/// epoch that it has missed. When the store has stopped for good, it says why and ends.
+/// [`Error::Lagged`], and goes on after the latest epoch. It ends after any other error: when
+/// the store has stopped for good, or when the changes that wait for it are damaged.
 #[derive(derive_more::Debug)]
 #[must_use]
 #[debug("Watch {{ epoch: {epoch}, .. }}")]
@@ -42,7 +42,8 @@ pub struct Watch {
     prefix: Keys<[Vec<u8>; 1]>,
     epoch: u64,
     subscription: Subscription,
-    has_ended: bool,
+    /// Why it has stopped.
+    end: Option<Error>,
     alarm: Arc<Alarm>,
     queue: Arc<Queue>,
 }
@@ -88,7 +89,7 @@ impl Store {
                 prefix: prefix?,
                 epoch: alarm.watch(tx.sealed_epoch())?,
                 subscription: feed.subscribe()?,
-                has_ended: false,
+                end: None,
                 alarm,
                 queue,
             })
@@ -124,20 +125,28 @@ impl Watch {
 
     fn try_next(&mut self) -> Result<Option<Changes>, Error> {
         self.queue.refuse_inside()?;
+        self.end.clone().map_or(Ok(()), Err)?;
+        let found = self.read_on();
+        let found = self.alarm.watch(found);
+        // After damage, not even the number of the epoch that was missed is known.
+        self.end = found
+            .as_ref()
+            .err()
+            .filter(|it| !matches!(it, Error::Lagged(_)))
+            .cloned();
+        found
+    }
+
+    fn read_on(&mut self) -> Result<Option<Changes>, Error> {
         let feed = &self.subscription.0;
         loop {
             let epoch = self.epoch.saturating_add(1);
-            let Some(bulletin) = feed.find(epoch).inspect_err(|_| self.has_ended = true)? else {
+            let Some(bulletin) = feed.find(epoch)? else {
                 return Ok(None);
             };
-            let found = bulletin.epoch_hint().max(epoch);
-            let prefix = self.prefix.checked().inspect_err(|_| self.has_ended = true);
-            let read = prefix
-                .map_err(Error::from)
-                .and_then(|[it]| Ok(bulletin.read(&feed.key, found, it)?));
-            // A garbled epoch must not carry it past those that are yet to come.
-            self.epoch = if read.is_ok() { found } else { epoch };
-            let (cleared, writes) = self.alarm.watch(read)?;
+            let (found, [prefix]) = (bulletin.epoch_hint().max(epoch), self.prefix.checked()?);
+            let (cleared, writes) = bulletin.read(&feed.key, found, prefix)?;
+            self.epoch = found;
             if found > epoch {
                 return Err(Lagged {
                     epochs: epoch..=found,
@@ -158,7 +167,9 @@ impl Iterator for Watch {
     type Item = Result<Changes, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (!self.has_ended).then(|| self.next_timeout(Duration::MAX).transpose())?
+        self.end
+            .is_none()
+            .then(|| self.next_timeout(Duration::MAX).transpose())?
     }
 }
 
@@ -187,7 +198,7 @@ impl Stream for AsyncWatch {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self(watch, listener) = self.get_mut();
-        while !watch.has_ended {
+        while watch.end.is_none() {
             if let found @ Some(_) = watch.try_next().transpose() {
                 return Poll::Ready(found);
             }

@@ -165,14 +165,14 @@ impl Store {
     /// `body` runs once, and sees every write that was queued before it. If it returns an error or
     /// panics, its writes are dropped. Transactions that wait together share one renewal.
     ///
-    /// It succeeds only if the disk and the witness have just taken what a write would need, even if it wrote
-    /// nothing. So whoever makes writes fail cannot keep its other branches working. To read, use a
-    /// [`view`](Self::view).
+    /// What `body` returns comes back only if the disk and the witness have just taken what a write
+    /// would need, even if it wrote nothing. So filling either does not keep its other branches working.
+    /// To read, use a [`view`](Self::view).
     ///
     /// Other writers wait while `body` runs, so keep it short. It reads and writes through its argument:
-    /// a call on this store is [refused](crate::BadInput::InsideTransaction), and waiting for a thread that
-    /// writes never ends. What it reads may not be sealed yet, so act on that only after this call has
-    /// returned.
+    /// a call on this store is [refused](crate::BadInput::InsideTransaction). Other threads are not its
+    /// part: their reads miss queued writes, and waiting for their writes never ends. What it reads may
+    /// not be sealed yet, so act on that only after this call has returned.
     ///
     /// ```
     /// # let store = kvsev::Store::simulated()?;

@@ -57,7 +57,8 @@ pub trait Witness: Send + Sync {
     /// Puts `new` in the register if that holds the head `expected`, or with `None` nothing.
     /// Returns what it holds afterwards, in either case.
     ///
-    /// No head comes twice, so a swap may be sent any number of times.
+    /// No head comes back once it has been left, so a swap may be sent any number of times. A
+    /// transaction that changes nothing swaps a head for itself, and its new mark must be stored too.
     fn swap(
         &self,
         expected: Option<&Head>,

@@ -234,11 +234,18 @@ impl Turn<'_> {
 
     /// Has the witness store `own` again, under a new `mark`. That takes what a commit would, and
     /// leaves nothing in doubt.
-    pub(crate) fn rehearse(&mut self, own: Head, mark: [u8; 16]) -> Result<(), Error> {
-        let moving = *self.moving;
-        let stored = self.commit(&mut Swap::new(Some(own.0), own.0, mark));
-        *self.moving = moving;
-        stored
+    pub(crate) fn rehearse(&self, own: Head, mark: [u8; 16]) -> Result<(), Error> {
+        let (new, challenge) = (WitnessRecord::new(own, mark), entropy::fresh()?);
+        let heard = (self.watch).exchange(challenge, |it| it.swap(Some(&own), &new, challenge));
+        let refusal = match heard.map(|it| it.record) {
+            Ok(Some(record)) if record == new => return Ok(()),
+            Ok(Some(record)) if record.head == own => {
+                WitnessError::NoEffect("it kept the old mark".into())
+            }
+            Ok(other) => return Err(self.watch.stop_for_good(own.0, other.map(|it| it.head.0))),
+            Err(why) => why,
+        };
+        Err(Error::NotApplied(refusal.into()))
     }
 
     /// Lets readers see the head that the last swap committed.

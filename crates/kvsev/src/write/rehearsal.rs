@@ -1,7 +1,8 @@
 //! What a transaction must get through although it writes nothing.
 //!
 //! If it succeeded where a write would fail, its success alone would tell which branch it took. So
-//! the host, the disk and the witness each do a write's work. No epoch begins, so kept heads stay good.
+//! the disk and the witness each do a write's work, and the host must have given a successor.
+//! No epoch begins, so kept heads stay good.
 
 use kvsev_core::lease::Leases;
 
@@ -28,9 +29,6 @@ impl Sealer {
         };
         let rules = self.reader.version().believed.rules();
         let mark = (rules.map_or(Leases::Remote, |it| it.leases)).stamp(entropy::fresh()?);
-        match witness.turn().rehearse(head, mark) {
-            Err(Error::Unavailable(cause)) => Err(Error::NotApplied(cause)),
-            stored => stored,
-        }
+        witness.turn().rehearse(head, mark)
     }
 }

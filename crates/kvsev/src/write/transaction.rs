@@ -151,7 +151,7 @@ impl Transaction {
         let (returned, has_called_store) =
             queue.guarding(|| catch_unwind(AssertUnwindSafe(|| body(&mut self))));
         if !matches!(returned, Ok(Ok(_))) {
-            (self.batch, self.checks_write) = (Batch::new(), false);
+            self.batch = Batch::new();
         }
         let refused = self.batch.writes.check().err().map(Error::from);
         let refused =

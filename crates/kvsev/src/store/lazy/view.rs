@@ -1,6 +1,7 @@
 //! Views and scans for the asynchronous handle.
 
 use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use futures_core::Stream;
 use kvsev_core::read::Sight;
@@ -8,7 +9,7 @@ use kvsev_core::read::Sight;
 use super::AsyncStore;
 use crate::error::Error;
 use crate::pending::Pending;
-use crate::scan::{AsyncSource, Cursor, Rest, Scan, Shape, Span, ends, scans};
+use crate::scan::{AsyncSource, Awaited, Cursor, Rest, Scan, Shape, Span, ends, scans};
 use crate::store::view::{View, lookup};
 
 /// A scan of an [`AsyncStore`] or an [`AsyncView`], which is a [`Stream`].
@@ -32,43 +33,41 @@ impl AsyncStore {
     pub(crate) fn scan<D>(&self, cursor: Cursor, shape: D) -> Scan<Self, D> {
         Scan::new(self.clone(), cursor, shape)
     }
-
-    async fn read_page(&self, rest: &mut Rest) -> Result<Span, Error> {
-        let store = &self.0;
-        if let Some(hold) = &rest.hold {
-            return (store.0.alarm).watch(hold.look_async(|sight| rest.read(sight)).await);
-        }
-        let span;
-        (span, rest.hold) =
-            (store.read_any_async(|it, under| store.first_page(it, &under, rest))).await?;
-        Ok(span)
-    }
 }
 
 impl AsyncSource for AsyncStore {
-    fn page(&self, mut rest: Rest) -> Pending<(Rest, Result<Span, Error>)> {
-        let store = self.clone();
-        Pending::new(async move {
-            // A long scan would otherwise keep the executor's thread until it ends.
-            if rest.hold.is_some() {
-                yield_once().await;
-            }
-            let span = store.read_page(&mut rest).await;
-            (rest, span)
-        })
-    }
-}
-
-async fn yield_once() {
-    let mut has_yielded = false;
-    let turn = std::future::poll_fn(|context| match std::mem::replace(&mut has_yielded, true) {
-        true => std::task::Poll::Ready(()),
-        false => {
+    fn poll_page(
+        &self,
+        rest: &mut Rest,
+        Awaited(awaited): &mut Awaited,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Span, Error>> {
+        // A long scan would otherwise keep the executor's thread until it ends.
+        if std::mem::take(&mut rest.should_yield) {
             context.waker().wake_by_ref();
-            std::task::Poll::Pending
+            return Poll::Pending;
         }
-    });
-    turn.await;
+        loop {
+            if let Some(future) = awaited {
+                let taken = ready!(Pin::new(future).poll(context));
+                *awaited = None;
+                rest.hold = taken?.or(rest.hold.take());
+            }
+            if let (Some(hold), Some(version)) = (&rest.hold, self.0.reader().try_version()) {
+                let span = hold.look_in(&version, |sight| rest.read(sight));
+                drop(version);
+                rest.hold.take_if(|_| rest.mixes_versions);
+                return Poll::Ready(self.0.0.alarm.watch(span));
+            }
+            let (store, has_version) = (self.clone(), rest.hold.is_some());
+            *awaited = Some(Pending::new(async move {
+                match has_version {
+                    true => store.0.reader().when_free(|_| Ok(None)).await,
+                    false => store.view().await.map(|view| Some(view.0.hold)),
+                }
+            }));
+        }
+    }
 }
 
 impl<D: Shape> Scan<AsyncStore, D> {

@@ -8,6 +8,7 @@ mod durable;
 mod faults;
 mod faulty_host;
 mod futures;
+mod kit;
 mod lazy;
 #[cfg(target_os = "linux")]
 mod leaks;

@@ -31,6 +31,7 @@
 //! - `embedded-host` (default) runs the Auth VMs in this process. Without it, a store needs
 //!   [`Builder::connect`] or [`Builder::host`].
 //! - `serde` adds the module `typed`: maps with typed keys and values.
+//! - `test-kit` adds the module `testing`: faults on cue, for your own tests and no other build.
 //! - `danger-tamper` is for KVSEV's own tests. Like all that these pages hide, any release may
 //!   change it.
 //! - `tls` reaches a host daemon at a `tls:` address.
@@ -80,6 +81,9 @@ mod builder;
 mod tamper;
 #[cfg(feature = "serde")]
 pub mod typed;
+
+#[cfg(feature = "test-kit")]
+pub mod testing;
 
 pub use auth_protocol::{Refusal, owner::BadReply};
 pub use kvsev_core::{Damage, open::Authority, write::MAX_BATCH_LEN};

@@ -114,7 +114,7 @@ fn an_indeterminate_write_is_an_error_that_can_be_resolved() {
 
 #[test]
 #[ignore = "needs root for a mount namespace"]
-fn as_root_a_full_disk_takes_removals_but_not_out_of_turn() {
+fn as_root_a_full_disk_takes_removals_in_their_turn() {
     use lightning::util::persist::KVStore;
 
     let folder = tempfile::tempdir().unwrap();
@@ -149,7 +149,7 @@ fn as_root_a_full_disk_takes_removals_but_not_out_of_turn() {
     drop(filler);
     fs::remove_file(disk.join("filler")).unwrap();
     write("key1").unwrap();
-    let _done_or_refused = pollster::block_on(removal);
+    pollster::block_on(removal).unwrap();
     let value = KVStoreSync::read(&ldk, "n", "", "key1").unwrap();
     assert_eq!(value.len(), 50_000);
 

@@ -22,7 +22,7 @@ fn a_future_that_is_never_polled_writes_nothing_and_the_async_forms_still_do() {
         store.load([("kept", "new")]),
     ));
     drop(store.compare_and_swap("kept", Some(b"old"), None));
-    drop(store.transaction(|tx| Ok::<_, Error>(tx.clear())));
+    drop(store.transaction(|tx| tx.remove_range(..)));
     drop(store.clone().close());
     drop(store.blocking().insert_async("eager", "queued"));
     block_on(store.flush()).unwrap();

@@ -116,13 +116,11 @@ fn change(tx: &mut Transaction, history: &History, seed: u64) -> Result<(), Erro
                 tx.remove(&key);
                 model.remove(&key);
             }
-            _ => tx.insert(
-                &key,
-                model
-                    .entry(key.clone())
-                    .insert_entry(vec![rng.random(); len])
-                    .get(),
-            ),
+            _ => {
+                let value = vec![rng.random(); len];
+                tx.insert(&key, &value);
+                model.insert(key, value);
+            }
         }
     }
     check!(tx, &model, rng);
@@ -239,7 +237,7 @@ fn a_quota_holds_among_transactions_that_share_a_round() {
         })
     };
     let asked = in_one_round(&store, || Vec::from_iter((0..100).map(grant)));
-    assert_eq!(asked.into_iter().map(block_on).flatten().count(), 5);
+    assert_eq!(asked.into_iter().flat_map(block_on).count(), 5);
     assert_eq!((store.len().unwrap(), store.stats().renewals), (5, 1));
 }
 

@@ -8,10 +8,9 @@ use lightning::util::persist::{
 
 use crate::error::Error;
 use crate::layout::{Entry, Namespace, check_name};
-use crate::reads;
-use crate::writes::Writer;
+use crate::{reads, writes};
 
-/// The part of a [`Store`] that one node uses. Make one for each node, and clone it.
+/// The part of a [`Store`] that one node uses.
 ///
 /// A write, and a removal that is not lazy, is done once it is sealed, whatever the store's
 /// [`Acknowledge`](kvsev::Acknowledge). The futures need no particular runtime.
@@ -19,14 +18,12 @@ use crate::writes::Writer;
 pub struct LdkStore {
     store: Store,
     prefix: String,
-    writer: Writer,
 }
 
 impl LdkStore {
     /// Takes the keys of `store` that begin with `ldk/`.
     pub fn new(store: Store) -> Self {
         Self {
-            writer: Writer::new(store.clone()),
             prefix: "ldk".into(),
             store,
         }
@@ -69,7 +66,7 @@ impl KVStore for LdkStore {
         value: Vec<u8>,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let entry = self.entry(primary, secondary, key);
-        let queued = entry.map(|entry| self.writer.write(&entry, &value));
+        let queued = entry.map(|entry| writes::queue(&self.store, &entry, Some(&value), false));
         async { queued?.await }
     }
 
@@ -81,7 +78,7 @@ impl KVStore for LdkStore {
         lazy: bool,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let entry = self.entry(primary, secondary, key);
-        let queued = entry.map(|entry| self.writer.remove(entry, lazy));
+        let queued = entry.map(|entry| writes::queue(&self.store, &entry, None, lazy));
         async { queued?.await }
     }
 

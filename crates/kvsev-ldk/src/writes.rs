@@ -2,12 +2,10 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::Poll;
 
-use kvsev::{Batch, Cause, Pending, Store, Transaction};
+use kvsev::{Store, Transaction};
 use lightning::io;
-use parking_lot::Mutex;
 
 use crate::error::{Error, from_store};
 use crate::layout::{Entry, Place};
@@ -27,6 +25,8 @@ fn request(entry: &Entry, value: Option<&[u8]>) -> Vec<u8> {
 }
 
 fn apply(tx: &mut Transaction, request: &[u8]) -> Result<Vec<u8>, kvsev::Error> {
+    // Success tells LDK no secret, and removals must go on when the disk is full.
+    tx.danger_skip_write_check();
     let mut parts = request.splitn(2, |&byte| byte == b'\n');
     let done = match (parts.next().and_then(Entry::from_index_key), parts.next()) {
         (Some(entry), Some(value)) => insert(tx, &entry, value)?,
@@ -55,100 +55,33 @@ fn insert(tx: &mut Transaction, entry: &Entry, value: &[u8]) -> Result<bool, kvs
 }
 
 fn remove(tx: &mut Transaction, entry: &Entry) -> Result<bool, kvsev::Error> {
-    let keys = stored_keys(entry, tx.get(entry.index_key())?);
-    keys.iter().flatten().for_each(|key| tx.remove(key));
-    Ok(keys.is_ok())
-}
-
-/// All that an entry has in the store, given its value in the index.
-fn stored_keys(entry: &Entry, place: Option<Vec<u8>>) -> Result<Vec<String>, Error> {
-    let Some(place) = place else {
-        return Ok(Vec::new());
+    let Some(place) = tx.get(entry.index_key())? else {
+        return Ok(true);
     };
-    let place = Place::decode(&place).ok_or(Error::ForeignPair)?;
-    let order_key = entry.namespace.order_key(place);
-    Ok(vec![order_key, entry.index_key(), entry.value_key()])
+    let Some(place) = Place::decode(&place) else {
+        return Ok(false);
+    };
+    tx.remove(entry.namespace.order_key(place));
+    tx.remove(entry.index_key());
+    tx.remove(entry.value_key());
+    Ok(true)
 }
 
-type Queued = Pending<Result<Vec<u8>, kvsev::Error>>;
-
-fn conclude(outcome: Result<Vec<u8>, kvsev::Error>) -> io::Result<()> {
-    match outcome.map_err(from_store)?.is_empty() {
-        true => Ok(()),
-        false => Err(Error::ForeignPair.into()),
-    }
-}
-
-/// It uses transactions, which wait for their seal even under `Acknowledge::Queued`.
-#[derive(Clone, Debug)]
-pub(crate) struct Writer {
-    store: Store,
-    /// How many writes have been queued. It is locked while anything is being queued.
-    writes: Arc<Mutex<u64>>,
-}
-
-impl Writer {
-    pub(crate) fn new(store: Store) -> Self {
-        let writes = Arc::default();
-        Self { store, writes }
-    }
-
-    /// Also returns the count of writes up to this request.
-    fn queue(&self, entry: &Entry, value: Option<&[u8]>) -> (Queued, u64) {
-        let request = request(entry, value);
-        let mut writes = self.writes.lock();
-        *writes += u64::from(value.is_some());
-        (self.store.bound_transaction_async(request, apply), *writes)
-    }
-
-    pub(crate) fn write(
-        &self,
-        entry: &Entry,
-        value: &[u8],
-    ) -> impl Future<Output = io::Result<()>> + use<> {
-        let (queued, _) = self.queue(entry, Some(value));
-        async { conclude(queued.await) }
-    }
-
-    pub(crate) fn remove(
-        &self,
-        entry: Entry,
-        lazy: bool,
-    ) -> impl Future<Output = io::Result<()>> + use<> {
-        let (writer, (mut queued, writes)) = (self.clone(), self.queue(&entry, None));
-        async move {
-            // A lazy removal does not wait, but it tells of a failure that is known already.
-            let outcome = poll_fn(|context| match Pin::new(&mut queued).poll(context) {
-                Poll::Pending if lazy => Poll::Ready(Ok(Vec::new())),
-                poll => poll,
-            });
-            match outcome.await {
-                Err(refusal @ kvsev::Error::NotApplied(Cause::Disk(_))) => {
-                    writer.remove_by_batch(&entry, writes, refusal).await
-                }
-                outcome => conclude(outcome),
-            }
-        }
-    }
-
-    /// A full disk refuses a transaction, and still takes a batch of removals.
-    async fn remove_by_batch(
-        &self,
-        entry: &Entry,
-        writes_before: u64,
-        refusal: kvsev::Error,
-    ) -> io::Result<()> {
-        let place = self.store.get_async(entry.index_key()).await;
-        let mut batch = Batch::new();
-        for key in stored_keys(entry, place.map_err(from_store)?)? {
-            batch.remove(key);
-        }
-        // The batch has lost the removal's turn, and must not undo a later write.
-        let committed = match self.writes.lock() {
-            writes if *writes == writes_before => self.store.commit_async(batch),
-            _ => return Err(from_store(refusal)),
-        };
-        committed.await.map_err(from_store)?;
-        self.store.flush_async().await.map_err(from_store)
-    }
+/// A write, or with `None` a removal. A transaction waits for its seal even under `Acknowledge::Queued`.
+///
+/// A `lazy` one does not wait, but it tells of a failure that is known already.
+pub(crate) fn queue(
+    store: &Store,
+    entry: &Entry,
+    value: Option<&[u8]>,
+    lazy: bool,
+) -> impl Future<Output = io::Result<()>> + use<> {
+    let mut queued = store.bound_transaction_async(request(entry, value), apply);
+    poll_fn(move |context| match Pin::new(&mut queued).poll(context) {
+        Poll::Pending if lazy => Poll::Ready(Ok(())),
+        poll => poll.map(|output| match output.map_err(from_store)?.is_empty() {
+            true => Ok(()),
+            false => Err(Error::ForeignPair.into()),
+        }),
+    })
 }

@@ -56,7 +56,10 @@ impl Change {
 
     /// Returns what the map has let go of.
     pub fn apply(self, map: &mut Map) -> Litter {
-        let mut litter = self.clear_first.then(|| map.clear()).unwrap_or_default();
+        let mut litter = match self.clear_first {
+            true => map.clear(),
+            false => Litter::default(),
+        };
         // Before, so that nothing is kept for a pin that has gone; after, for the limit.
         map.tidy(&mut litter);
         map.apply(self.update);

@@ -127,6 +127,10 @@ impl Cursor {
         self
     }
 
+    pub(crate) fn at(self, hold: &Hold) -> Self {
+        self.with(|rest| rest.hold = Some(hold.clone()))
+    }
+
     pub(crate) fn refusal(&self) -> Option<Error> {
         Some(self.rest.as_ref()?.as_ref().err()?.clone().into())
     }
@@ -165,7 +169,7 @@ impl Cursor {
             let (start, end) = &mut rest.bounds.0;
             *(if rest.reading.reverse { end } else { start }) = Excluded(key);
             rest.should_yield = true;
-            rest.limit.pairs = MOST_PAGE_PAIRS.min(8 * rest.limit.pairs);
+            rest.limit.pairs = MOST_PAGE_PAIRS.min(2 * rest.limit.pairs);
             #[cfg(feature = "serde")]
             rest.sample.take();
             Ok(rest)

@@ -1,7 +1,6 @@
 //! What the clones of a store share: its parts, and the threads that run them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
@@ -42,8 +41,6 @@ pub(super) struct Handle {
     pub(super) conduct: Conduct,
     pub(super) protection: Protection,
     pub(super) feed: Arc<Feed>,
-    /// Whether it has had an asynchronous handle, and so may be dropped on an executor's thread.
-    pub(super) is_on_executor: AtomicBool,
     pub(super) running: Mutex<Option<Running>>,
 }
 
@@ -95,7 +92,6 @@ impl Store {
             conduct,
             protection,
             feed: feed.clone(),
-            is_on_executor: false.into(),
             running: Mutex::default(),
         };
         let threads = handle.running.get_mut().insert(Running {
@@ -140,7 +136,7 @@ impl Store {
 impl Drop for Handle {
     fn drop(&mut self) {
         if let Some(running) = self.running.get_mut().take() {
-            running.abandon(self.is_on_executor.load(Relaxed));
+            running.abandon();
         }
     }
 }

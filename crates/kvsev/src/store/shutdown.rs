@@ -1,5 +1,6 @@
 //! Ends a store's threads: at once for `close`, and out of the caller's way for a drop.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -13,8 +14,28 @@ use crate::durable::Durable;
 use crate::read::Reader;
 use crate::write::{Committer, Queue};
 
-/// How long a drop waits for the store's end, unless it may be on an executor's thread.
+/// How long a drop waits for the store's end, unless it is an asynchronous handle's.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+thread_local! {
+    static IS_HURRIED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The field after an asynchronous handle's store. No drop waits from its `begin` to its own drop.
+#[derive(Clone, Debug)]
+pub(super) struct Hurry;
+
+impl Hurry {
+    pub(super) fn begin(&self) {
+        IS_HURRIED.set(true);
+    }
+}
+
+impl Drop for Hurry {
+    fn drop(&mut self) {
+        IS_HURRIED.set(false);
+    }
+}
 
 pub(super) struct Running {
     pub(super) reader: Arc<Reader>,
@@ -48,7 +69,7 @@ impl Running {
     }
 
     /// Stops on another thread, since a host or a disk can stall for minutes.
-    pub(super) fn abandon(self, is_on_executor: bool) {
+    pub(super) fn abandon(self) {
         // The store's end may be waiting for this very thread.
         let is_free = self.queue.check_may_wait().is_ok();
         let last_round = self.durable.as_ref().and_then(|_| self.queue.last_job());
@@ -66,7 +87,7 @@ impl Running {
         let Ok(closer) = closer else {
             return stop(&running);
         };
-        if is_free && !is_on_executor && !ended.wait(Some(PATIENCE)) {
+        if is_free && !IS_HURRIED.get() && !ended.wait(Some(PATIENCE)) {
             join(closer);
         } else if let Some(round) = last_round
             && !await_at_exit(round.clone())

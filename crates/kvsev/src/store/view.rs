@@ -22,8 +22,8 @@ pub type Range = Scan<Store>;
 #[derive(Clone, derive_more::Debug)]
 #[debug("View {{ epoch: {}, .. }}", self.epoch())]
 pub struct View {
-    pub(super) hold: Hold,
-    pub(super) store: Store,
+    hold: Hold,
+    store: Store,
 }
 
 impl Store {
@@ -105,12 +105,8 @@ impl View {
         self.store.0.alarm.watch(self.hold.look(look))
     }
 
-    pub(super) fn place(&self, cursor: Cursor) -> Cursor {
-        cursor.with(|rest| rest.hold = Some(self.hold.clone()))
-    }
-
     pub(crate) fn scan<D>(&self, cursor: Cursor, shape: D) -> Scan<Store, D> {
-        self.store.scan(self.place(cursor), shape)
+        self.store.scan(cursor.at(&self.hold), shape)
     }
 }
 

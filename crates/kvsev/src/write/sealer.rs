@@ -105,11 +105,10 @@ impl Sealer {
             return Err(Finding::Data.into());
         }
         let Some(change) = change.filter(|it| !it.is_idle()) else {
-            return round
-                .draft
-                .insists()
-                .then(|| self.rehearse())
-                .unwrap_or(Ok(()));
+            return match round.draft.insists() {
+                true => self.rehearse(),
+                false => Ok(()),
+            };
         };
         let nonce = self.feed.is_watched().then(entropy::fresh).transpose()?;
         let writes = round.draft.applied().map(Writes::len).sum();

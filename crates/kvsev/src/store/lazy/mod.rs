@@ -5,10 +5,10 @@ mod view;
 mod writes;
 
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 pub use self::view::{AsyncRange, AsyncView};
+use super::shutdown::Hurry;
 use super::{Repair, Store};
 use crate::error::{Cause, Error, IndeterminateWrite, Outcome};
 use crate::head::Head;
@@ -39,13 +39,19 @@ use crate::stats::Stats;
 /// # })?;
 /// # Ok::<(), kvsev::Error>(())
 /// ```
-#[derive(Clone, Debug)]
-pub struct AsyncStore(Store);
+#[derive(Clone, derive_more::Debug)]
+#[debug("Async{_0:?}")]
+pub struct AsyncStore(Store, Hurry);
 
 impl From<Store> for AsyncStore {
     fn from(store: Store) -> Self {
-        store.0.is_on_executor.store(true, Relaxed);
-        Self(store)
+        Self(store, Hurry)
+    }
+}
+
+impl Drop for AsyncStore {
+    fn drop(&mut self) {
+        self.1.begin();
     }
 }
 
@@ -115,8 +121,11 @@ impl AsyncStore {
 
     /// See [`Store::close`].
     pub async fn close(self) -> Result<Head, Error> {
-        self.0.queue().refuse_inside()?;
-        unblock(|| self.0.close()).await
+        let store = self.0.clone();
+        store.queue().refuse_inside()?;
+        // The other thread then has the last handle, and frees the map.
+        drop(self);
+        unblock(|| store.close()).await
     }
 
     async fn unblock<T: Send + 'static>(

@@ -9,15 +9,20 @@ use kvsev_core::read::Sight;
 use super::AsyncStore;
 use crate::error::Error;
 use crate::pending::Pending;
+use crate::read::Hold;
 use crate::scan::{AsyncSource, Awaited, Cursor, Rest, Scan, Shape, Span, ends, scans};
-use crate::store::view::{View, lookup};
+use crate::store::view::lookup;
 
 /// A scan of an [`AsyncStore`] or an [`AsyncView`], which is a [`Stream`].
 pub type AsyncRange = Scan<AsyncStore>;
 
-/// A [`View`] whose reads are futures, so that none blocks while a commit is applied.
-#[derive(Clone, Debug)]
-pub struct AsyncView(View);
+/// A [`View`](crate::View) whose reads are futures, so that none blocks while a commit is applied.
+#[derive(Clone, derive_more::Debug)]
+#[debug("AsyncView {{ epoch: {}, .. }}", self.epoch())]
+pub struct AsyncView {
+    hold: Hold,
+    store: AsyncStore,
+}
 
 impl AsyncStore {
     /// See [`Store::view`](crate::Store::view).
@@ -26,8 +31,8 @@ impl AsyncStore {
             .0
             .read_any_async(|it, under| Ok(self.0.hold(it, &under))))
         .await?;
-        let store = self.0.clone();
-        Ok(AsyncView(View { hold, store }))
+        let store = self.clone();
+        Ok(AsyncView { hold, store })
     }
 
     pub(crate) fn scan<D>(&self, cursor: Cursor, shape: D) -> Scan<Self, D> {
@@ -63,7 +68,7 @@ impl AsyncSource for AsyncStore {
             *awaited = Some(Pending::new(async move {
                 match has_version {
                     true => store.0.reader().when_free(|_| Ok(None)).await,
-                    false => store.view().await.map(|view| Some(view.0.hold)),
+                    false => store.view().await.map(|view| Some(view.hold)),
                 }
             }));
         }
@@ -80,7 +85,7 @@ impl<D: Shape> Scan<AsyncStore, D> {
 impl AsyncView {
     /// The epoch of this version.
     pub fn epoch(&self) -> u64 {
-        self.0.epoch()
+        self.hold.held.epoch()
     }
 
     /// The value of `key`. `None` is a proved absence.
@@ -112,10 +117,10 @@ impl AsyncView {
         &self,
         look: impl FnOnce(Sight<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        (self.0.store.0.alarm).watch(self.0.hold.look_async(look).await)
+        (self.store.0.0.alarm).watch(self.hold.look_async(look).await)
     }
 
     pub(crate) fn scan<D>(&self, cursor: Cursor, shape: D) -> Scan<AsyncStore, D> {
-        AsyncStore(self.0.store.clone()).scan(self.0.place(cursor), shape)
+        self.store.scan(cursor.at(&self.hold), shape)
     }
 }

@@ -71,10 +71,11 @@ impl Bank {
     }
 
     fn balance(&self, name: &str) -> u64 {
-        let (status, body) = finish(
-            self.send_head("GET", &format!("/accounts/{name}"), "", ""),
-            "",
-        );
+        self.number(&format!("/accounts/{name}"))
+    }
+
+    fn number(&self, path: &str) -> u64 {
+        let (status, body) = finish(self.send_head("GET", path, "", ""), "");
         assert_eq!(status, 200, "{body}");
         body.parse().unwrap()
     }
@@ -152,6 +153,17 @@ fn concurrent_transfers_never_overdraw() {
     assert_eq!(statuses[..11], [200; 11]);
     assert_eq!(statuses[11..], [409; 21]);
     assert_eq!([bank.balance("a"), bank.balance("b")], [1, 99]);
+}
+
+#[test]
+fn the_total_never_changes_while_money_moves() {
+    let bank = Bank::with_accounts(&[("a", 100), ("b", 0)]);
+    let statuses = at_once(|| {
+        let (status, _) = bank.post("/tokens", r#"{"from": "a", "amount": 3}"#);
+        assert_eq!(bank.number("/total"), 100);
+        status
+    });
+    assert_eq!((statuses, bank.balance("a")), ([200; 32], 4));
 }
 
 #[test]

@@ -11,6 +11,7 @@
 //! token=$(curl localhost:3000/tokens --json '{"from": "a", "amount": 5}')
 //! curl localhost:3000/tokens/$token --json '{"to": "b"}'
 //! curl localhost:3000/accounts/b
+//! curl localhost:3000/total
 //! ```
 
 #![forbid(unsafe_code)]
@@ -36,7 +37,8 @@ async fn main() -> anyhow::Result<()> {
     let port: u16 = port.context("usage: bank [PORT]")?;
     let store = Store::builder()
         .on_alarm(|error| eprintln!("ALARM: {error}"))
-        .build()?;
+        .build_async()
+        .await?;
 
     // Caught from before the address is known, so that no early signal is fatal.
     let (stop, same_stop) = (stop_signal()?, stop_signal()?);
@@ -52,7 +54,7 @@ async fn main() -> anyhow::Result<()> {
     }
 
     // This seals every write that is still queued, even one whose client has left.
-    let head = store.close()?;
+    let head = store.close().await?;
     Ok(writeln!(io::stdout(), "final head {head}")?)
 }
 

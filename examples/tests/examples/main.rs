@@ -1,6 +1,10 @@
 //! Each example, run as a process.
 
 mod bank;
+#[allow(dead_code)]
+#[path = "../../../crates/kvsev-etcd/tests/etcd/cluster.rs"]
+mod cluster;
+mod signer;
 
 use std::process::Command;
 

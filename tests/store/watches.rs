@@ -224,8 +224,11 @@ fn no_flipped_bit_changes_what_a_watcher_sees() {
                 .chain(regions.into_iter().flatten());
             bytes.nth(nth).map(|byte| *byte ^= 1 << (nth % 8)).is_some()
         });
-        match watch.next().unwrap() {
-            Ok(changes) => assert_eq!(changes.writes, [put("b1", &value), put("b2", &value)]),
+        match watch.next_timeout(Duration::ZERO) {
+            Ok(changes) => assert_eq!(
+                changes.unwrap().writes,
+                [put("b1", &value), put("b2", &value)]
+            ),
             Err(Error::Damaged(_)) => caught += 1,
             Err(other) => panic!("{other}"),
         }

@@ -25,6 +25,8 @@ pub(super) enum Fault {
     FailLate,
     /// Calls that need space fail, and the others work.
     Full,
+    /// Writes of over a sector fail, as when a quota is nearly used up.
+    Cramped,
     /// A bit flips in a record on its way to the disk.
     Garble,
 }
@@ -255,6 +257,9 @@ impl DiskFile for OpenFile {
         let (start, grows) = (index(offset), offset + bytes.len() as u64 > self.size()?);
         self.0.step(grows, |state, fault| {
             let inode = &mut state.inodes[self.1];
+            if fault == Some(Fault::Cramped) && bytes.len() > SECTOR {
+                return Err(ErrorKind::QuotaExceeded.into());
+            }
             let len = bytes.len() / if fault == Some(Fault::Fail) { 2 } else { 1 };
             inode.touch(start.min(inode.cached.len())..start + len);
             inode.cached.resize(inode.cached.len().max(start + len), 0);

@@ -1,5 +1,9 @@
 //! A PIN check that counts its failures, where no failure can be counted.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use kvsev::{
@@ -100,6 +104,60 @@ fn it_needs_each_step_of_the_disk_and_a_power_cut_at_any_loses_nothing() {
     };
     // A write, a sync and a truncation.
     assert_eq!([0, 1, 2, 3].map(run), [false, false, false, true]);
+}
+
+#[test]
+fn or_if_the_disk_takes_its_short_record_and_not_a_longer_one() {
+    let (site, disk) = (Site::new(), FaultyDisk::default());
+    let store = with_pin(on(&disk, &site));
+    disk.during(0..usize::MAX, Fault::Cramped);
+    store.insert("failures", "2").unwrap();
+    assert!(matches!(
+        try_pin(&store, "1234", true),
+        Err(Error::NotApplied(Cause::Disk(_)))
+    ));
+}
+
+#[test]
+#[ignore = "needs root for a mount namespace"]
+fn as_root_it_fails_on_a_disk_that_is_really_full_while_removals_go_on() {
+    let site = Site::new();
+    // The disk lasts until the holder's input is closed.
+    let script = r#"mount -t tmpfs -o size=8m none "$0"; cd "$0"; echo; read -r _"#;
+    let mut holder = Command::new("unshare");
+    holder.args(["--mount", "--propagation", "private", "sh", "-ec", script]);
+    let holder = holder
+        .arg(site.path(""))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut holder = holder.spawn().unwrap();
+    holder.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let disk = PathBuf::from(format!("/proc/{}/cwd", holder.id()));
+
+    let builder = site
+        .under(Authority::Witness, None)
+        .directory(disk.join("data"));
+    let store = with_pin(builder.clone());
+    io::copy(
+        &mut io::repeat(0),
+        &mut File::create(disk.join("filler")).unwrap(),
+    )
+    .unwrap_err();
+    for len in [50_000, 1000, 0] {
+        let is_refused = |n| {
+            store
+                .insert(format!("ballast {len} {n}"), vec![0; len])
+                .is_err()
+        };
+        assert!((0..10_000).any(is_refused));
+    }
+    assert_tells_nothing(&store, |it| matches!(it, Cause::Disk(_)));
+    drop(store);
+    let store = builder.build().unwrap();
+    assert_tells_nothing(&store, |it| matches!(it, Cause::Disk(_)));
+    assert!(store.remove_prefix("ballast").unwrap() > 0);
+    store.close().unwrap();
+    holder.wait().unwrap();
 }
 
 #[test]

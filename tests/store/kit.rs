@@ -108,12 +108,15 @@ fn a_lost_auth_vm_is_replaced_only_once_the_host_is_back() {
     each_store(|kit, store, has_witness| {
         let head = store.head().unwrap();
         kit.lose_auth_vm();
-        fails!(
-            store.insert("key", "x"),
-            Error::AuthVmLost(_),
-            Remedy::Alarm
-        );
-        fails!(store.get("key"), Error::AuthVmLost(_), Remedy::Alarm);
+        let lost = [store.insert("key", "x"), store.get("key").map(drop)];
+        for error in lost.map(Result::unwrap_err) {
+            assert!(matches!(error, Error::AuthVmLost(_)), "{error}");
+            let remedy = (error.remedy(), has_witness);
+            assert!(matches!(
+                remedy,
+                (Remedy::Retry, true) | (Remedy::Alarm, false)
+            ));
+        }
         fails!(store.recover(&head), Error::Start(_), Remedy::Retry);
         kit.heal();
         if !has_witness {
@@ -261,7 +264,7 @@ fn an_asynchronous_store_meets_the_same_faults() {
         harm.undo(store.blocking()).unwrap();
 
         kit.lose_auth_vm();
-        fails!(store.get("key").await, Error::AuthVmLost(_), Remedy::Alarm);
+        fails!(store.get("key").await, Error::AuthVmLost(_), Remedy::Retry);
         kit.heal();
         store.insert("key", "back").await.unwrap();
 

@@ -196,7 +196,7 @@ impl History {
         let kept = self
             .layers
             .iter_mut()
-            .map(|layer| layer.kept.danger_bytes());
+            .flat_map(|layer| layer.kept.regions());
         (kept.filter(|bytes| !bytes.is_empty())).map(|bytes| (super::RegionKind::History, bytes))
     }
 }

@@ -2,16 +2,16 @@
 //!
 //! These bytes are stored, and so believed no more than the map's own.
 
-use std::collections::hash_map::Entry::Vacant;
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use super::error::Fault;
+use super::join::join;
 use super::leaves::{Content, Leaf, Pair};
-use super::memory::{AHEAD, Segment, narrow};
+use super::memory::{AHEAD, Segment};
 use super::records::{Entry, Records};
+use super::shelf::Shelf;
 use super::tree::Tree;
 use super::update::{Change, Update};
 use crate::layout::{ARITY, MAX_INLINE_LEN, SENTINEL, child_counts, committed_len};
@@ -19,45 +19,17 @@ use crate::layout::{ARITY, MAX_INLINE_LEN, SENTINEL, child_counts, committed_len
 /// About what an entry of an index takes.
 const INDEXED: usize = 40;
 
-/// A slot, or a node's level and index.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Place(u64);
-
-impl Place {
-    fn slot(slot: u32) -> Self {
-        Self(slot.into())
-    }
-
-    fn node(level: usize, index: u32) -> Self {
-        Self((level as u64 + 1) << 32 | u64::from(index))
-    }
-}
-
-/// Places are dense numbers, and a write looks up several, so one multiplication is their hash.
-#[derive(Default)]
-struct Spread(u64);
-
-impl Hasher for Spread {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
-    }
-
-    fn write_u64(&mut self, word: u64) {
-        self.0 = (self.0 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0 ^ self.0 >> 32
-    }
-}
-
 pub(super) struct Kept {
-    /// How many slots the version has, and then how many nodes on each level.
-    widths: Vec<u32>,
-    /// Where each place's length lies in `bytes`. Its bytes follow that.
-    places: HashMap<Place, usize, BuildHasherDefault<Spread>>,
-    /// For a slot: its link, two lengths, its body and any long value that has no allocation.
-    bytes: Vec<u8>,
+    pub(super) slots: Slots,
+    /// For each level of the version, how many nodes it has, and those that are kept.
+    levels: Vec<(u32, Shelf)>,
+}
+
+#[derive(Default)]
+pub(super) struct Slots {
+    size: u32,
+    /// A slot's link, two lengths, its body, and any long value that has no allocation of its own.
+    records: Shelf,
     large_values: HashMap<u32, Arc<Segment>>,
     /// A hint at each slot that has lost its link, and so at what the map's indexes no longer find.
     unlinked: BTreeMap<Box<[u8]>, u32>,
@@ -65,11 +37,76 @@ pub(super) struct Kept {
     elsewhere: usize,
 }
 
-fn append(bytes: &mut Vec<u8>, parts: &[&[u8]]) -> usize {
-    let (start, len) = (bytes.len(), parts.iter().map(|part| part.len()).sum());
-    bytes.extend(narrow(len).to_le_bytes());
-    parts.iter().for_each(|part| bytes.extend_from_slice(part));
-    start
+impl Kept {
+    pub(super) fn new(size: u32) -> Self {
+        let level = |children: u32| (children.div_ceil(ARITY), Shelf::default());
+        Self {
+            slots: Slots {
+                size,
+                ..Slots::default()
+            },
+            levels: child_counts(size).map(level).collect(),
+        }
+    }
+
+    pub(super) fn node(&self, level: usize, index: u32) -> Option<&[u8]> {
+        self.levels.get(level)?.1.get(index)
+    }
+
+    pub(super) fn memory_usage(&self) -> usize {
+        let nodes: usize = self.levels.iter().map(|it| it.1.memory_usage()).sum();
+        nodes + self.slots.records.memory_usage() + self.slots.elsewhere
+    }
+
+    /// Keeps what `update` is about to overwrite, unless an earlier one has.
+    pub(super) fn preserve(&mut self, tree: &Tree, records: &Records, update: &Update) {
+        let Self { slots, levels } = self;
+        let nodes = || {
+            for (level, row) in &update.digests {
+                let Some((width, shelf)) = levels.get_mut(*level) else {
+                    continue;
+                };
+                let runs = row.chunk_by(|a, b| a.0 / ARITY == b.0 / ARITY);
+                let indexes = runs.map(|run| run[0].0 / ARITY).filter(|it| it < width);
+                let mut coming = indexes.clone().skip(AHEAD);
+                for index in indexes {
+                    if let Some(soon) = coming.next() {
+                        tree.prefetch(*level, soon);
+                        shelf.prefetch(soon);
+                    }
+                    shelf.put(index, || [tree.stored(*level, index).unwrap_or_default()]);
+                }
+            }
+        };
+        join(
+            update.changes.len(),
+            || slots.preserve(records, &update.changes),
+            nodes,
+        );
+    }
+
+    /// Takes over what the next version has kept, since that version is about to go.
+    pub(super) fn absorb(&mut self, later: &Self) {
+        for ((width, shelf), (_, theirs)) in self.levels.iter_mut().zip(&later.levels) {
+            for (index, node) in theirs.iter().filter(|(index, _)| index < width) {
+                shelf.put(index, || [node]);
+            }
+        }
+        let (own, later) = (&mut self.slots, &later.slots);
+        for (slot, record) in later.records.iter() {
+            if slot < own.size && own.records.put(slot, || [record]) {
+                own.keep_large(slot, later.large_values.get(&slot));
+            }
+        }
+        (later.unlinked.values()).for_each(|&slot| own.note_unlinked(slot));
+    }
+
+    #[cfg(feature = "danger-tamper")]
+    pub(super) fn regions(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        let shelves = self.levels.iter_mut().map(|(_, shelf)| shelf);
+        ([&mut self.slots.records].into_iter().chain(shelves))
+            .flat_map(|it| it.blocks.iter_mut().map(Vec::as_mut_slice))
+    }
 }
 
 /// A slot's leaf, and what follows it.
@@ -88,43 +125,14 @@ fn parse(slot: u32, mut bytes: &[u8]) -> Option<(Leaf<'_>, &[u8])> {
     Some((Leaf { next, content }, bytes))
 }
 
-impl Kept {
-    pub(super) fn new(size: u32) -> Self {
-        Self {
-            widths: child_counts(size).chain([1]).collect(),
-            places: HashMap::default(),
-            bytes: Vec::new(),
-            large_values: HashMap::new(),
-            unlinked: BTreeMap::new(),
-            elsewhere: 0,
-        }
-    }
-
-    fn has_place(&self, Place(place): Place) -> bool {
-        let width = self.widths.get((place >> 32) as usize);
-        width.is_some_and(|&width| place & u64::from(u32::MAX) < width.into())
-    }
-
-    /// Garbled lengths give no bytes, which fit no slot and no node.
-    fn get(&self, place: Place) -> Option<&[u8]> {
-        let read = |&start: &usize| {
-            let (len, rest) = self.bytes.get(start..)?.split_first_chunk()?;
-            rest.get(..u32::from_le_bytes(*len) as usize)
-        };
-        Some(read(self.places.get(&place)?).unwrap_or_default())
-    }
-
-    pub(super) fn node(&self, level: usize, index: u32) -> Option<&[u8]> {
-        self.get(Place::node(level, index))
-    }
-
+impl Slots {
     pub(super) fn leaf(&self, slot: u32) -> Option<Result<Leaf<'_>, Fault>> {
-        let parsed = parse(slot, self.get(Place::slot(slot))?);
+        let parsed = parse(slot, self.records.get(slot)?);
         Some(parsed.map(|(leaf, _)| leaf).ok_or(Fault::Record))
     }
 
     pub(super) fn long_value(&self, slot: u32) -> Option<&[u8]> {
-        let packed = parse(slot, self.get(Place::slot(slot))?).map_or(&[][..], |it| it.1);
+        let packed = parse(slot, self.records.get(slot)?).map_or(&[][..], |it| it.1);
         Some(self.large_values.get(&slot).map_or(packed, |it| it))
     }
 
@@ -139,71 +147,39 @@ impl Kept {
         before.next_back().map(|(_, &slot)| slot)
     }
 
-    pub(super) fn memory_usage(&self) -> usize {
-        let entries = self.places.len() + self.large_values.len() + self.unlinked.len();
-        self.bytes.len() + self.elsewhere + INDEXED * entries
-    }
-
-    /// Keeps what `update` is about to overwrite, unless an earlier one has.
-    pub(super) fn preserve(&mut self, tree: &Tree, records: &Records, update: &Update) {
-        for (level, row) in &update.digests {
-            let runs = row.chunk_by(|a, b| a.0 / ARITY == b.0 / ARITY);
-            let mut coming = runs.clone().skip(AHEAD);
-            for run in runs {
-                (coming.next()).inspect(|soon| tree.prefetch(*level, soon[0].0 / ARITY));
-                let index = run[0].0 / ARITY;
-                let stored = || tree.stored(*level, index).unwrap_or_default();
-                self.keep(Place::node(*level, index), |bytes| {
-                    append(bytes, &[stored()])
-                });
+    fn preserve(&mut self, records: &Records, changes: &[(u32, Change)]) {
+        for (at, &(slot, ref change)) in changes.iter().enumerate() {
+            if let Some(&(later, _)) = changes.get(at + 2 * AHEAD) {
+                records.prefetch_entry(later);
             }
-        }
-        for (at, (slot, change)) in update.changes.iter().enumerate() {
-            if let Some((later, _)) = update.changes.get(at + 2 * AHEAD) {
-                records.prefetch_entry(*later);
+            if let Some(&(soon, _)) = changes.get(at + AHEAD) {
+                records.prefetch_body(soon);
+                self.records.prefetch(soon);
             }
-            if let Some((soon, _)) = update.changes.get(at + AHEAD) {
-                records.prefetch_body(*soon);
-            }
-            let Some(old) = records.entry(*slot) else {
+            let Some(old) = records.entry(slot).filter(|_| slot < self.size) else {
                 continue;
             };
-            self.keep_slot(records, *slot, old);
+            let words = [old.next, old.key_len, old.value_len].map(u32::to_le_bytes);
+            let large = records.large_value(old);
+            let parts = || {
+                let is_packed = old.value_len > MAX_INLINE_LEN && large.is_none();
+                let packed = is_packed.then(|| records.long_value(slot)).flatten();
+                [Some(words.as_flattened()), records.body(slot, old), packed]
+                    .map(Option::unwrap_or_default)
+            };
+            if self.records.put(slot, parts) {
+                self.keep_large(slot, large);
+            }
             match change {
                 Change::Store(new, ..) | Change::StoreLarge(new, _) if new.next == old.next => {}
-                _ => self.note_unlinked(*slot),
+                _ => self.note_unlinked(slot),
             }
-        }
-    }
-
-    /// Whether it was new.
-    fn keep(&mut self, place: Place, write: impl FnOnce(&mut Vec<u8>) -> usize) -> bool {
-        if self.has_place(place)
-            && let Vacant(vacant) = self.places.entry(place)
-        {
-            vacant.insert(write(&mut self.bytes));
-            return true;
-        }
-        false
-    }
-
-    fn keep_slot(&mut self, records: &Records, slot: u32, entry: Entry) {
-        let large = records.large_value(entry);
-        let write = |bytes: &mut Vec<u8>| {
-            let words = [entry.next, entry.key_len, entry.value_len].map(u32::to_le_bytes);
-            let is_packed = entry.value_len > MAX_INLINE_LEN && large.is_none();
-            let packed = is_packed.then(|| records.long_value(slot)).flatten();
-            let [body, packed] = [records.body(slot, entry), packed].map(Option::unwrap_or_default);
-            append(bytes, &[words.as_flattened(), body, packed])
-        };
-        if self.keep(Place::slot(slot), write) {
-            self.keep_large(slot, large);
         }
     }
 
     fn keep_large(&mut self, slot: u32, value: Option<&Arc<Segment>>) {
         if let Some(value) = value {
-            self.elsewhere += value.len();
+            self.elsewhere += INDEXED + value.len();
             self.large_values.insert(slot, Arc::clone(value));
         }
     }
@@ -212,25 +188,7 @@ impl Kept {
         if let Some(key) = self.leaf(slot).and_then(|leaf| leaf.ok()?.key()) {
             let len = key.len();
             let is_new = self.unlinked.insert(key.into(), slot).is_none();
-            self.elsewhere += usize::from(is_new) * len;
+            self.elsewhere += usize::from(is_new) * (INDEXED + len);
         }
-    }
-
-    /// Takes over what the next version has kept, since that version is about to go.
-    pub(super) fn absorb(&mut self, later: &Self) {
-        for &place in later.places.keys() {
-            let write = |bytes: &mut Vec<u8>| append(bytes, later.get(place).as_slice());
-            if self.keep(place, write)
-                && let Ok(slot) = u32::try_from(place.0)
-            {
-                self.keep_large(slot, later.large_values.get(&slot));
-            }
-        }
-        (later.unlinked.values()).for_each(|&slot| self.note_unlinked(slot));
-    }
-
-    #[cfg(feature = "danger-tamper")]
-    pub(super) fn danger_bytes(&mut self) -> &mut [u8] {
-        &mut self.bytes
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! | Stored, and untrusted | Copied, then checked | Operations |
 //! |---|---|---|
-//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `scrub` |
+//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`, `shelf`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `scrub` |
 
 mod climb;
 mod error;
@@ -32,6 +32,7 @@ mod read;
 mod records;
 mod scrub;
 mod sha;
+mod shelf;
 #[cfg(feature = "danger-tamper")]
 mod tamper;
 #[cfg(test)]

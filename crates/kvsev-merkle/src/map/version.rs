@@ -61,12 +61,18 @@ impl<'a> Version<'a> {
     /// Points into stored memory, so it is only good for making a copy.
     #[inline]
     pub(super) fn leaf(self, slot: u32) -> Result<Leaf<'a>, Fault> {
-        let kept = self.layers.iter().find_map(|layer| layer.kept.leaf(slot));
+        let kept = self
+            .layers
+            .iter()
+            .find_map(|layer| layer.kept.slots.leaf(slot));
         kept.unwrap_or_else(|| Leaf::stored(&self.map.records, slot))
     }
 
     pub(super) fn long_value(self, slot: u32) -> Result<&'a [u8], Fault> {
-        let kept = self.layers.iter().find_map(|it| it.kept.long_value(slot));
+        let kept = self
+            .layers
+            .iter()
+            .find_map(|it| it.kept.slots.long_value(slot));
         (kept.or_else(|| self.map.records.long_value(slot))).ok_or(Fault::Record)
     }
 
@@ -87,7 +93,10 @@ impl<'a> Version<'a> {
         let Some(own) = self.layers.first() else {
             return Ok(current);
         };
-        let hints = self.layers.iter().filter_map(|it| it.kept.floor(start));
+        let hints = self
+            .layers
+            .iter()
+            .filter_map(|it| it.kept.slots.floor(start));
         let keyed = (hints.chain([current]))
             .filter(|&slot| slot < own.header.counts.size)
             .filter_map(|slot| Some((self.leaf(slot).ok()?.key()?, slot)));

@@ -138,12 +138,19 @@ pub struct Lagged {
 pub struct AuthVmLost {
     cause: Cause,
     last_head: Box<Head>,
+    /// Whether a witness lets the store recover by itself.
+    is_witnessed: bool,
 }
 
 impl AuthVmLost {
-    pub(crate) fn at(last_head: Head, cause: Cause) -> Error {
+    pub(crate) fn at(last_head: Head, cause: Cause, is_witnessed: bool) -> Error {
         let last_head = Box::new(last_head);
-        Self { cause, last_head }.into()
+        Self {
+            cause,
+            last_head,
+            is_witnessed,
+        }
+        .into()
     }
 
     /// How the loss showed.

@@ -11,6 +11,7 @@ use super::{Group, Reader};
 use crate::anchor::{is_fatal, repeat};
 use crate::entropy;
 use crate::error::{AuthVmLost, Cause, Error, WitnessError};
+use crate::head::Head;
 use crate::witness::{Turn, Watch};
 
 /// The current Auth VM, or why nothing can be confirmed now.
@@ -36,6 +37,10 @@ impl Drop for Asking {
 impl Reader {
     pub(crate) fn wire(&self) -> MutexGuard<'_, Wire> {
         self.wire.lock()
+    }
+
+    pub(crate) fn loss(&self, last: Head, cause: Cause) -> Error {
+        AuthVmLost::at(last, cause, self.witness.is_some())
     }
 
     /// Has every read fail with `error`, and returns what the wire held.
@@ -130,7 +135,9 @@ impl Line<'_> {
             if !is_fatal(&cause) {
                 return Error::Unavailable(cause);
             }
-            let lost = AuthVmLost::at(self.reader.version().believed_head(), cause);
+            let lost = self
+                .reader
+                .loss(self.reader.version().believed_head(), cause);
             drop(self.reader.cut(&mut self.wire, lost.clone()));
             lost
         })

@@ -12,7 +12,7 @@ use snp_mailbox::HostError;
 use super::sealer::Sealer;
 use crate::disk::Record;
 use crate::entropy;
-use crate::error::{AuthVmLost, BadInput, Cause, Error, Finding};
+use crate::error::{BadInput, Cause, Error, Finding};
 use crate::head::Head;
 
 impl Sealer {
@@ -62,7 +62,7 @@ impl Sealer {
 
         // The old line's leases run from now at the latest. Dropping a guest ends it, if the host has it.
         let (mut wire, last) = (reader.wire(), reader.version().believed_head());
-        drop(reader.cut(&mut wire, AuthVmLost::at(last, HostError::Gone.into())));
+        drop(reader.cut(&mut wire, reader.loss(last, HostError::Gone.into())));
         if let Some(open) = &mut self.unresolved {
             open.crossing.commit.strand();
             (open.crossing.current, open.crossing.successor) = (None, None);

@@ -16,7 +16,7 @@ use crate::alarm::Alarm;
 use crate::anchor::{Founder, Successors, Waiting, repeat};
 use crate::durable::Durable;
 use crate::entropy;
-use crate::error::{AuthVmLost, Cause, Error, Finding, IndeterminateWrite, OpenQuestion};
+use crate::error::{Cause, Error, Finding, IndeterminateWrite, OpenQuestion};
 use crate::feed::Feed;
 use crate::head::Head;
 use crate::read::Reader;
@@ -192,7 +192,7 @@ impl Sealer {
         });
         let open = self.unresolved.insert(Unresolved { crossing, question });
         let finding = match cause {
-            cause if open.is_lost() => Some(AuthVmLost::at(before, cause)),
+            cause if open.is_lost() => Some(self.reader.loss(before, cause)),
             // The two ends disagree on the epoch, so one of them was garbled or rolled back.
             Cause::Reply(BadReply::Refused(Refusal::NotOwner | Refusal::Damaged)) => {
                 Some(Finding::Confirmation.into())

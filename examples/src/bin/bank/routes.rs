@@ -168,7 +168,7 @@ mod tests {
         let kit = Kit::with_witness().unwrap();
         let store = bank(&kit).await;
         kit.lose_auth_vm();
-        assert_eq!(pay(&store).await, 500);
+        assert_eq!(pay(&store).await, 503);
         kit.heal();
         assert_eq!(pay(&store).await, 200);
         kit.supersede().unwrap();

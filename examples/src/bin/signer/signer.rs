@@ -102,7 +102,7 @@ mod tests {
         let kit = Kit::with_witness().unwrap();
         let signer = start(&kit);
         kit.lose_auth_vm();
-        assert_alarm(signer.sign(1, "yes"));
+        assert!(matches!(signer.sign(1, "yes"), Err(Error::AuthVmLost(_))));
         kit.heal();
         assert!(signer.sign(1, "yes").unwrap().is_some());
     }

@@ -5,6 +5,7 @@ use kvsev::testing::{Kit, Memory, Unfit, garble};
 use kvsev::{AsyncStore, Builder, Cause, Error, OpenError, Outcome, Remedy, Repair, Store};
 
 use crate::support::{damaged_key, simulated, text};
+use crate::witness::eventually;
 
 /// Asserts an error and its remedy.
 macro_rules! fails {
@@ -297,4 +298,17 @@ fn a_fault_that_does_not_fit_is_refused() {
     let foreign = kit.interrupt_next_write(&simulated(), Outcome::Applied);
     assert!(matches!(foreign, Err(Unfit::OtherStore)));
     store.insert("key", "new").unwrap();
+}
+
+#[test]
+fn a_witnessed_store_that_cannot_recover_stops_saying_retry() {
+    let (kit, store) = start(true, false);
+    let earlier = Memory::copy(&store).unwrap();
+    store.insert("key", "new").unwrap();
+    earlier.put_back(&store).unwrap();
+    kit.lose_auth_vm();
+    store.get("key").unwrap_err();
+    kit.heal();
+    eventually(|| (store.stats().integrity_failures == 1).then_some(()));
+    fails!(store.get("key"), Error::AuthVmLost(_), Remedy::Alarm);
 }

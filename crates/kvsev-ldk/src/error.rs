@@ -9,8 +9,8 @@ pub enum Error {
     /// A name is too long, has a character outside LDK's alphabet, or is empty where it may not be.
     #[error("a prefix, a namespace or a key breaks LDK's rules for names")]
     BadName,
-    /// No listing gave this page token.
-    #[error("the page token is not one of this store's")]
+    /// The page token is malformed.
+    #[error("the page token is malformed")]
     BadToken,
     /// Something else has written under the adapter's prefix.
     #[error("a pair under the prefix was not written for LDK")]

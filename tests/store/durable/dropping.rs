@@ -54,6 +54,7 @@ fn a_drop_returns_while_the_store_is_stalled_and_the_next_opening_has_every_writ
 #[test]
 fn a_process_that_exits_right_after_a_drop_loses_no_queued_write() {
     const PLACE: &str = "KVSEV_TEST_EXITING_STORE";
+    const CLOSES: &str = "KVSEV_TEST_CLOSES";
     let builder = |place: &std::ffi::OsStr| {
         let key = OwnerKey::from_bytes(&[7; 32]);
         Store::builder().simulated().directory(place).owner_key(key)
@@ -69,22 +70,28 @@ fn a_process_that_exits_right_after_a_drop_loses_no_queued_write() {
         // The thread that drops it lives on.
         let (dropped, is_dropped) = mpsc::channel();
         thread::spawn(move || {
-            drop(AsyncStore::from(store));
+            let mut closing = Box::pin(AsyncStore::from(store).close());
+            // The other way is a `close` that is given up.
+            if env::var_os(CLOSES).is_some() {
+                assert!(block_on(poll_once(&mut closing)).is_none());
+            }
+            drop(closing);
             dropped.send(()).unwrap();
             thread::park();
         });
         is_dropped.recv().unwrap();
         std::process::exit(0);
     }
-    let (place, this_test) = (tempfile::tempdir().unwrap(), thread::current());
-    let mut child = Command::new(env::current_exe().unwrap());
-    let child = child
-        .args(["--exact", this_test.name().unwrap()])
-        .env(PLACE, place.path());
-    assert!(child.output().unwrap().status.success());
-    let store = builder(place.path().as_ref())
-        .danger_skip_rollback_check()
-        .build()
-        .unwrap();
-    assert_eq!(text(&store, "acknowledged").unwrap(), "early");
+    for way in [None, Some((CLOSES, "yes"))] {
+        let (place, this_test) = (tempfile::tempdir().unwrap(), thread::current());
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["--exact", this_test.name().unwrap()]);
+        let output = child.env(PLACE, place.path()).envs(way).output();
+        assert!(output.unwrap().status.success());
+        let store = builder(place.path().as_ref())
+            .danger_skip_rollback_check()
+            .build()
+            .unwrap();
+        assert_eq!(text(&store, "acknowledged").unwrap(), "early");
+    }
 }

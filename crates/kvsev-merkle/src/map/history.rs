@@ -73,6 +73,14 @@ pub(super) struct History {
 #[expect(missing_debug_implementations)]
 pub struct Litter(Vec<Layer>, Option<Map>);
 
+#[cfg(feature = "danger-tamper")]
+impl Litter {
+    /// The bytes of its layers.
+    pub fn layer_memory(&self) -> usize {
+        self.0.iter().map(Layer::memory_usage).sum()
+    }
+}
+
 #[doc(hidden)]
 impl Map {
     /// Pins the current version. If `is_limited`, the version is given up once too much is kept for it.
@@ -127,25 +135,23 @@ impl Map {
 
     /// Lets go of the versions that have no pin left, or that are past the limit.
     pub fn tidy(&mut self, litter: &mut Litter) {
-        let (layers, mut needed) = (&mut self.history.layers, 0_usize);
-        // Nothing is merged into a layer that is about to go anyway.
-        let gone = surely_gone(layers);
-        litter.0.extend(layers.drain(..gone));
-        for at in (0..layers.len()).rev() {
-            let layer = &layers[at];
-            let later = if layer.cleared.is_some() { 0 } else { needed };
-            needed = later.saturating_add(layer.memory_usage());
-            if layer.holders.needs_it(needed <= layer.limit) {
-                continue;
+        let layers = &mut self.history.layers;
+        // A merge may take a layer past its limit.
+        while let stays = which_stay(layers)
+            && stays.contains(&false)
+        {
+            // Oldest first, so that nothing is copied twice.
+            for (mut layer, stays) in std::mem::take(layers).into_iter().zip(stays) {
+                if stays {
+                    layers.push(layer);
+                    continue;
+                }
+                if let Some(earlier) = layers.last_mut().filter(|it| it.cleared.is_none()) {
+                    earlier.kept.absorb(&layer.kept);
+                    earlier.cleared = layer.cleared.take();
+                }
+                litter.0.push(layer);
             }
-            let mut layer = layers.remove(at);
-            let earlier = layers[..at].last_mut().filter(|it| it.cleared.is_none());
-            if let Some(earlier) = earlier {
-                earlier.kept.absorb(&layer.kept);
-                earlier.cleared = layer.cleared.take();
-            }
-            needed = later;
-            litter.0.push(layer);
         }
     }
 
@@ -176,18 +182,16 @@ impl Map {
     }
 }
 
-/// How many of the oldest layers nobody needs, or are past the limit with the later ones that are held.
-fn surely_gone(layers: &[Layer]) -> usize {
-    let (mut needed, mut oldest) = (0_usize, layers.len());
-    for (at, layer) in layers.iter().enumerate().rev() {
+/// Whether each layer is held, and within its limit together with the later ones that are held.
+fn which_stay(layers: &[Layer]) -> Vec<bool> {
+    let (mut needed, mut stays) = (0_usize, vec![false; layers.len()]);
+    for (layer, stays) in layers.iter().zip(&mut stays).rev() {
         let later = if layer.cleared.is_some() { 0 } else { needed };
         let own = layer.holders.needs_it(true).then(|| layer.memory_usage());
         needed = later.saturating_add(own.unwrap_or(0));
-        if layer.holders.needs_it(needed <= layer.limit) {
-            oldest = at;
-        }
+        *stays = layer.holders.needs_it(needed <= layer.limit);
     }
-    oldest
+    stays
 }
 
 #[cfg(feature = "danger-tamper")]

@@ -109,3 +109,17 @@ fn only_a_limited_pin_is_given_up_and_only_past_the_limit() {
     assert!(subject.map.at(&unlimited).is_some());
     assert!(subject.map.pinned_memory() < 400_000);
 }
+
+#[test]
+fn many_pins_that_go_together_behind_an_older_one_are_each_copied_once() {
+    let mut subject = Subject::with((0..200_u8).map(|key| put([key], [0; 1000])));
+    let (oldest, mut litter) = (Pinned::of(&subject), Litter::default());
+    for key in 0..200_u8 {
+        let _for_this_write = subject.map.pin(true);
+        subject.commit([put([key], "new")]);
+    }
+    let before = subject.map.pinned_memory();
+    subject.map.tidy(&mut litter);
+    assert!((before / 2..before).contains(&litter.layer_memory()));
+    oldest.check(&subject.map, &mut rng(0), 1).unwrap();
+}

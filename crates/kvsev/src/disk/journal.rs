@@ -9,7 +9,6 @@ use zerocopy::IntoBytes;
 use super::files::Files;
 use super::record::Record;
 use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile, Unfinished};
-use crate::entropy;
 use crate::error::{Error, Finding};
 use crate::head::Head;
 
@@ -129,12 +128,14 @@ impl Journal {
 
     /// With `syncs`, it takes each step that [`finish`](Self::finish) does.
     fn take(&self, files: &Files, len: usize, syncs: bool) -> Result<(), Error> {
-        let (start, noise) = (self.end.offset, entropy::fresh::<16>()?.repeat(len / 16));
-        self.file.raw.write(&noise, start)?;
+        let (start, noise) = (self.end.offset, &mut vec![0; len]);
+        // A record is ciphertext, which no file system can compress.
+        getrandom::fill(noise).map_err(|_| Error::NoEntropy)?;
+        self.file.raw.write(noise, start)?;
         if syncs {
             self.file.sync()?;
             let (found, mut copy) = (files.log(self.end.log, false)?, vec![0; noise.len()]);
-            if !found.raw.read(&mut copy, start)? || copy != noise {
+            if !found.raw.read(&mut copy, start)? || copy != *noise {
                 return Err(Finding::Written.into());
             }
         }

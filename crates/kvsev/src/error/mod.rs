@@ -138,17 +138,17 @@ pub struct Lagged {
 pub struct AuthVmLost {
     cause: Cause,
     last_head: Box<Head>,
-    /// Whether a witness lets the store recover by itself.
-    is_witnessed: bool,
+    /// It does with a witness, unless that has met what only a person can mend.
+    pub(crate) recovers_itself: bool,
 }
 
 impl AuthVmLost {
-    pub(crate) fn at(last_head: Head, cause: Cause, is_witnessed: bool) -> Error {
+    pub(crate) fn at(last_head: Head, cause: Cause, recovers_itself: bool) -> Error {
         let last_head = Box::new(last_head);
         Self {
             cause,
             last_head,
-            is_witnessed,
+            recovers_itself,
         }
         .into()
     }

@@ -49,7 +49,7 @@ impl Error {
             | Self::NoEntropy
             | Self::Start(StartError::Connect(_)) => Remedy::Retry,
             Self::Open(OpenError::Locked(_)) => Remedy::Retry,
-            Self::AuthVmLost(lost) if lost.is_witnessed => Remedy::Retry,
+            Self::AuthVmLost(lost) if lost.recovers_itself => Remedy::Retry,
             Self::Damaged(_)
             | Self::AuthVmLost(_)
             | Self::Superseded(_)

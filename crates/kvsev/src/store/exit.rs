@@ -1,8 +1,9 @@
 //! Holds the process's exit back until the stores that it has dropped have sealed their queues.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::alarm::Alarm;
 use crate::write::RoundEnd;
 
 /// The exit may come from the very thread that is to seal them.
@@ -15,12 +16,17 @@ static WAITER: OnceLock<Option<u32>> = OnceLock::new();
 /// Whether any round is left.
 fn prune(add: Option<RoundEnd>) -> bool {
     let mut rounds = UNSEALED.lock().unwrap_or_else(PoisonError::into_inner);
-    rounds.extend(add);
+    let new = add.filter(|new| !rounds.iter().any(|it| Arc::ptr_eq(it, new)));
+    rounds.extend(new);
     rounds.retain(|round| round.get().is_none());
     !rounds.is_empty()
 }
 
 extern "C" fn wait() {
+    // An alarm callback that exits may be on the committer's thread.
+    if Alarm::is_ringing() {
+        return;
+    }
     let began = Instant::now();
     while WAITER.get() == Some(&Some(std::process::id()))
         && prune(None)

@@ -124,7 +124,6 @@ impl Watch {
     }
 
     fn try_next(&mut self) -> Result<Option<Changes>, Error> {
-        self.queue.refuse_inside()?;
         self.end.clone().map_or(Ok(()), Err)?;
         let found = self.read_on();
         let found = self.alarm.watch(found);
@@ -138,6 +137,7 @@ impl Watch {
     }
 
     fn read_on(&mut self) -> Result<Option<Changes>, Error> {
+        self.queue.refuse_inside()?;
         let feed = &self.subscription.0;
         loop {
             let epoch = self.epoch.saturating_add(1);

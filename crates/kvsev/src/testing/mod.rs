@@ -111,8 +111,9 @@ impl Kit {
     /// Has the next write that changes anything give [`Error::Indeterminate`], by losing the replies
     /// to its handover. After [`heal`](Self::heal), it resolves to `outcome`.
     ///
-    /// For [`Outcome::NotApplied`], the store first goes on by one empty epoch. That outcome is
-    /// refused with a witness, which commits a write before its handover.
+    /// For [`Outcome::NotApplied`], the store first goes on by one empty epoch, and the next write may
+    /// be declined once even if `heal` comes first. That outcome is refused with a witness, which commits
+    /// a write before its handover.
     ///
     /// ```
     /// # use kvsev::{Error, Outcome, testing::Kit};

@@ -16,7 +16,7 @@ use crate::alarm::Alarm;
 use crate::anchor::{Founder, Successors, Waiting, repeat};
 use crate::durable::Durable;
 use crate::entropy;
-use crate::error::{Cause, Error, Finding, IndeterminateWrite, OpenQuestion};
+use crate::error::{Cause, Error, Finding, IndeterminateWrite, OpenQuestion, Remedy};
 use crate::feed::Feed;
 use crate::head::Head;
 use crate::read::Reader;
@@ -245,8 +245,15 @@ impl Sealer {
             let outcome = open.crossing.advance(&self.reader, |_| Ok(()));
             let _ = self.conclude(open.crossing, Some(open.question), outcome);
         }
-        if let Some(head) = self.head_to_reopen() {
-            let _ = self.recover(head);
+        if let Some(head) = self.head_to_reopen()
+            && let Err(error) = self.recover(head)
+            && matches!(error.remedy(), Remedy::Alarm)
+        {
+            let is_news = match &mut *self.reader.wire() {
+                Err(Error::AuthVmLost(lost)) => std::mem::take(&mut lost.recovers_itself),
+                _ => false,
+            };
+            is_news.then(|| self.alarm.notice(&error));
         }
     }
 }

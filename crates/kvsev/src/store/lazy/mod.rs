@@ -8,8 +8,10 @@ use std::path::Path;
 use std::thread;
 
 pub use self::view::{AsyncRange, AsyncView};
+use super::exit::await_at_exit;
 use super::shutdown::Hurry;
 use super::{Repair, Store};
+use crate::disk::closing;
 use crate::error::{Cause, Error, IndeterminateWrite, Outcome};
 use crate::head::Head;
 use crate::protection::Protection;
@@ -51,6 +53,11 @@ impl From<Store> for AsyncStore {
 
 impl Drop for AsyncStore {
     fn drop(&mut self) {
+        // A call whose future was dropped may still have a handle, and no last drop may come.
+        let may_lose = self.0.acknowledges_early() && self.0.0.upkeep.is_some();
+        if let Some(round) = may_lose.then(|| self.0.queue().last_job()).flatten() {
+            await_at_exit(round);
+        }
         self.1.begin();
     }
 }
@@ -125,7 +132,9 @@ impl AsyncStore {
         store.queue().refuse_inside()?;
         // The other thread then has the last handle, and frees the map.
         drop(self);
-        unblock(|| store.close()).await
+        let closing =
+            (store.0.upkeep.as_ref()).map(|it| closing::announce(&it.durable.files.directory));
+        unblock(|| (store.close(), drop(closing)).0).await
     }
 
     async fn unblock<T: Send + 'static>(

@@ -4,6 +4,7 @@
 //! it, which the next record's sync makes last. The mark decides nothing, but tells a damaged record
 //! from one that a crash tore.
 
+use ring::rand::{SecureRandom, SystemRandom};
 use zerocopy::IntoBytes;
 
 use super::files::Files;
@@ -130,7 +131,9 @@ impl Journal {
     fn take(&self, files: &Files, len: usize, syncs: bool) -> Result<(), Error> {
         let (start, noise) = (self.end.offset, &mut vec![0; len]);
         // A record is ciphertext, which no file system can compress.
-        getrandom::fill(noise).map_err(|_| Error::NoEntropy)?;
+        SystemRandom::new()
+            .fill(noise)
+            .map_err(|_| Error::NoEntropy)?;
         self.file.raw.write(noise, start)?;
         if syncs {
             self.file.sync()?;

@@ -59,7 +59,7 @@ impl Store {
         restored: Option<Restored>,
         conduct: Conduct,
     ) -> Result<Self, Error> {
-        let feed = Arc::new(Feed::new(entropy::fresh()?));
+        let feed = Arc::new(Feed::new(entropy::secret()?));
         let (contents, durable) = restored.unzip();
         let (mut map, earlier) = contents.unwrap_or_default();
         map.limit_pins(conduct.view_limit);

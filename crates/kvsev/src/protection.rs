@@ -18,6 +18,7 @@ pub struct Protection {
     separate_host: bool,
     cpu_challenges: bool,
     has_leases: bool,
+    has_witness: bool,
     witness_interval: Option<Duration>,
     why_no_kvm: Option<String>,
     why_no_snp: Option<String>,
@@ -31,6 +32,7 @@ impl Protection {
             separate_host: attached.daemon().is_some(),
             cpu_challenges: crate::entropy::from_cpu(),
             has_leases: founder.leases != Leases::Off,
+            has_witness: founder.witness.is_some(),
             witness_interval: founder.witness.as_ref().and_then(|watch| watch.interval()),
             why_no_kvm: attached.why_no_kvm().map(Into::into),
             why_no_snp: attached.why_no_snp().map(Into::into),
@@ -46,6 +48,16 @@ impl Protection {
     /// Whether the Auth VMs live in a host daemon, out of reach of a replay of this whole process.
     pub fn has_separate_host(&self) -> bool {
         self.separate_host
+    }
+
+    /// Whether the witness alone stands against a replay of this whole process: it has no interval,
+    /// and the Auth VMs would be replayed with the store.
+    ///
+    /// Reads and writes keep their promise for as long as nobody can roll back or forge the witness.
+    /// A receipt or a signed head is then this process's word.
+    pub fn rests_on_witness(&self) -> bool {
+        let is_replayed_too = !self.separate_host && self.platform < Platform::Snp;
+        is_replayed_too && self.has_witness && self.witness_interval.is_none()
     }
 
     /// Whether challenges come from the CPU's generator. If not, they come from the operating
@@ -86,6 +98,10 @@ impl fmt::Display for Protection {
         let (host, replay) = match (self.separate_host, self.platform) {
             (true, _) => ("a host daemon", "and a replay of this whole process"),
             (false, Platform::Snp) => ("an untrusted host", "and a replay of this whole process"),
+            (false, _) if self.rests_on_witness() => (
+                "this process",
+                "and the witness alone stands against a replay of this whole process",
+            ),
             (false, _) => ("this process", "but not a replay of this whole process"),
         };
         write!(

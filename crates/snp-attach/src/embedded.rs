@@ -15,20 +15,20 @@ pub(crate) fn embed(
     program: Program<'_>,
 ) -> Result<(Arc<dyn Host>, Embedding), Error> {
     let mut notes = Embedding::default();
-    let required = settings.required.unwrap_or(Platform::Simulated);
     let host = match settings.host {
         Choice::Simulated => simulated(program)?,
-        _ => best(program, required, &mut notes)?,
+        _ => best(settings, program, &mut notes)?,
     };
     Ok((host, notes))
 }
 
 /// Steps down only from what the machine lacks, and never because of a failure.
 fn best(
+    settings: &Settings,
     program: Program<'_>,
-    required: Platform,
     notes: &mut Embedding,
 ) -> Result<Arc<dyn Host>, Error> {
+    let required = settings.required.unwrap_or(Platform::Simulated);
     let no_snp = match SnpHost::new() {
         Ok(host) => {
             notes.vceks = Some(Arc::new(LocalVceks::default()));
@@ -47,7 +47,21 @@ fn best(
     match with_software_sp(program).kvm() {
         Ok(_) if required > Platform::Kvm => Err(too_weak(Platform::Kvm, None)),
         Ok(host) => Ok(gauged(host, LocalHost::stats, notes)),
-        Err(KvmUnavailable::InsideSnpGuest) => Err(Error::InsideGuest),
+        // Guests that are a library lie in the very memory that is under attack.
+        Err(KvmUnavailable::InsideSnpGuest) => match required {
+            Platform::Simulated if settings.is_witnessed => {
+                // Neither is to be had in here, whatever the user does.
+                notes.why_no_snp = None;
+                notes.why_no_kvm = Some(Error::InsideGuest.to_string());
+                simulated(program)
+            }
+            Platform::Simulated => Err(Error::InsideGuest),
+            _ => Err(Error::TooWeak {
+                required,
+                found: Platform::Simulated,
+                why: KvmUnavailable::InsideSnpGuest.to_string(),
+            }),
+        },
         Err(why) if !why.allows_simulation() => Err(Error::Embedding(why.into())),
         Err(why) if required > Platform::Simulated => Err(too_weak(Platform::Simulated, Some(why))),
         Err(why) => {

@@ -10,7 +10,8 @@ pub enum Error {
     /// The host was to be in this process, but there is no [`Program`](crate::Program), or no VMM was built.
     #[error("this program was built without the `embedded-host` feature")]
     NotEmbedded,
-    /// The host was to be in this process, which is itself in an SEV-SNP guest.
+    /// The host was to be in this process, which is itself in an SEV-SNP guest, and
+    /// there is [no witness](crate::Settings::is_witnessed).
     #[error("an SEV-SNP guest cannot launch VMs")]
     InsideGuest,
     /// This process should be able to be the host, but failed. That is no reason to step down.

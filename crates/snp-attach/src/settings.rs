@@ -33,6 +33,9 @@ pub struct Settings {
     pub required: Option<Platform>,
     /// Whether the Secure Processor must prove one guest's end to another.
     pub needs_decommission_proof: bool,
+    /// Whether a witness on other machines vouches for every answer, so that a replay of the guests'
+    /// memory gains nothing. Only then does the best host in an SEV-SNP guest run them as a library.
+    pub is_witnessed: bool,
     /// What each report must show: by default, [`Policy::standard`].
     pub policy: Option<Policy>,
     /// The SHA-256 of the root certificate of a software Secure Processor to believe.

@@ -208,6 +208,10 @@ impl StoreArgs {
             Error::Start(StartError::NeedsHost(why)) => {
                 anyhow!("{why}; run `kvsev host` and name it with --host")
             }
+            Error::Start(StartError::NeedsHostOrWitness) => anyhow!(
+                "an SEV-SNP guest cannot launch VMs; give --witness without --witness-interval, or \
+                 run `kvsev host` outside the guest and name it with --host"
+            ),
             Error::Start(StartError::Attestation(_))
                 if self.host.is_some() && self.pin_software_sp.is_none() =>
             {

@@ -54,7 +54,7 @@ impl StartError {
             Error::NotEmbedded => {
                 Self::NeedsHost("kvsev was built without its `embedded-host` feature")
             }
-            Error::InsideGuest => Self::NeedsHost("an SEV-SNP guest cannot launch VMs"),
+            Error::InsideGuest => Self::NeedsHostOrWitness,
             Error::Embedding(why) => Self::Failed(HostError::Launch(why.to_string()).into()),
             Error::Connect(why) => Self::Connect(why.into()),
             Error::Attestation(why) => Self::Attestation(why.into()),

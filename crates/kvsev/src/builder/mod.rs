@@ -186,6 +186,9 @@ impl Builder {
     ///
     /// A new store needs a witness that holds no head, and a durable one needs the same witness at
     /// each later opening.
+    ///
+    /// Inside an SEV-SNP guest, a witness with no interval lets a store start without a host daemon.
+    /// It then [stands alone](crate::Protection::rests_on_witness) against a replay.
     pub fn witness(mut self, witness: Arc<dyn Witness>) -> Self {
         self.witness = Some(witness);
         self

@@ -41,7 +41,7 @@ impl Store {
     /// An empty store on the best platform that this process has. [`protection`](Self::protection)
     /// says which that is.
     ///
-    /// Inside an SEV-SNP guest, which cannot launch VMs, this fails and asks for a host.
+    /// Inside an SEV-SNP guest, which cannot launch VMs, this fails and asks for a host or a witness.
     pub fn new() -> Result<Self, Error> {
         Self::builder().build()
     }
@@ -200,7 +200,9 @@ impl Builder {
     }
 
     fn founder(&self, owner: &OwnerKey) -> Result<(Founder, Option<Daemon>), Error> {
-        let attached = self.attach.attach(EMBEDDED).map_err(StartError::of)?;
+        let mut settings = self.attach.clone();
+        settings.is_witnessed = self.witness.is_some() && self.witness_interval.is_none();
+        let attached = settings.attach(EMBEDDED).map_err(StartError::of)?;
         let daemon = attached.daemon().map(|daemon| Daemon::new(daemon, owner));
         let clock_evidence = attached.clock();
         let (clock_worth, leases) = self.leases(&attached, clock_evidence);

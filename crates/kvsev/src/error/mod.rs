@@ -342,6 +342,12 @@ pub enum StartError {
     /// This process cannot run Auth VMs itself.
     #[error("{0}; run `kvsev host` and name it with `Store::builder().connect(..)`")]
     NeedsHost(&'static str),
+    /// This process is in an SEV-SNP guest, and nothing outside it would notice a replay of its memory.
+    #[error(
+        "an SEV-SNP guest cannot launch VMs; give the store a `witness(..)` with no interval, or run \
+         `kvsev host` outside the guest and name it with `connect(..)`"
+    )]
+    NeedsHostOrWitness,
     /// The host daemon's address is malformed, or no usable daemon is there.
     #[error("{0}")]
     Connect(Arc<dyn std::error::Error + Send + Sync>),

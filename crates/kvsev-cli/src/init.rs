@@ -17,7 +17,8 @@ const EXISTS: &str =
 /// With neither of those, give the head to the first `kvsev serve` as --expect-head.
 #[derive(clap::Args)]
 #[command(mut_arg("data_dir", |arg| arg.required(true).help("The new store's directory")))]
-#[command(mut_arg("owner_key", |arg| arg.required(true).help("Its key, from `kvsev keygen`")))]
+#[command(mut_arg("owner_key", |arg| arg.help("Its key, from `kvsev keygen`")))]
+#[command(mut_group("key_source", |group| group.required(true)))]
 #[command(mut_arg("expect_head", |arg| arg.hide(true)))]
 #[command(mut_arg("danger_skip_rollback_check", |arg| arg.hide(true)))]
 #[command(mut_arg("danger_change_anchor", |arg| arg.hide(true)))]

@@ -9,7 +9,7 @@ use snp_verify::files;
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
-const MAX_LEN: usize = 4096;
+pub(crate) const MAX_LEN: usize = 4096;
 
 /// The file appears whole or not at all, is private from the start, and replaces nothing.
 pub(crate) fn create(path: &Path, contents: &str) -> anyhow::Result<()> {

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use kvsev_client::{Alarm, Error};
 
 use super::{ServerArgs, conclude, identity, label};
-use crate::keygen;
+use crate::store::OwnerKeyArgs;
 use crate::verify::{REFUSED, print};
 
 /// Attest a server that was started with --await-owner, and hand it its keys
@@ -15,10 +16,10 @@ use crate::verify::{REFUSED, print};
 /// a store that does not open.
 #[derive(clap::Args)]
 #[group(id = "provision")]
+#[command(mut_group("key_source", |group| group.required(true)))]
 pub(crate) struct Args {
-    /// The store's key, from `kvsev keygen`
-    #[arg(long, value_name = "FILE")]
-    owner_key: PathBuf,
+    #[command(flatten)]
+    key: OwnerKeyArgs,
     /// The certificate that the server is to show, and any intermediates, in PEM
     #[arg(long, value_name = "FILE")]
     tls_cert: PathBuf,
@@ -33,7 +34,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let owner = keygen::load(&args.owner_key)?;
+    let owner = args.key.load(None)?.context("there is no --owner-key")?;
     let tls = identity(&args.tls_cert, args.tls_key.as_deref())?;
     let builder = args.server.builder()?.store_id(owner.store_id());
     conclude(async {

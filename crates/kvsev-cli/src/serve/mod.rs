@@ -37,11 +37,12 @@ pub(crate) fn is_named_memcached() -> bool {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.config()?;
-    let builder = args.store.builder()?;
     let account = args.user.as_deref().map(Account::named).transpose()?;
     if args.daemon && !process::is_detached() {
         return process::detach();
     }
+    // Only the process that stays asks for the key, and before core files can be allowed.
+    let builder = args.store.builder()?;
     core_files::allow(args.enable_coredumps)?;
     log::start(args.verbose, args.daemon, &args.syslog);
     // Until the handlers are in place, a signal ends a server that waits for its owner.

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 pub(super) struct OwnerArgs {
     /// Start with no secrets, and wait for `kvsev provision` to bring this store's key and a TLS key
     #[arg(long, value_name = "STORE_ID", value_parser = files::hex::<32>)]
-    #[arg(requires = "enable_ssl", conflicts_with_all = ["owner_key", "daemon"])]
+    #[arg(requires = "enable_ssl", conflicts_with_all = ["owner_key", "owner_key_command", "daemon"])]
     pub(super) await_owner: Option<[u8; 32]>,
 }
 

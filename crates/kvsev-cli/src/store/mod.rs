@@ -1,22 +1,23 @@
 //! The flags that open a store, for `kvsev serve` and the commands that look after its directory.
 
+mod key_command;
 mod leases;
+mod owner_key;
 pub(crate) mod ownership;
 mod vault;
 mod witness;
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 use clap::ValueEnum;
-use kvsev::{
-    Authority, Builder, Error, Head, OpenError, OwnerKey, Platform, Policy, StartError, Store,
-};
+use kvsev::{Authority, Builder, Error, Head, OpenError, Platform, Policy, StartError, Store};
 use snp_verify::files::{self, Folder};
 use tracing::warn;
 
 pub(crate) use self::leases::LeaseArgs;
+pub(crate) use self::owner_key::OwnerKeyArgs;
 pub(crate) use self::witness::WitnessArgs;
 
 const FINDING_THE_HEAD: &str = "`kvsev init` prints the head to give --expect-head, and a stop logs it. After a crash, only \
@@ -26,10 +27,10 @@ const FINDING_THE_HEAD: &str = "`kvsev init` prints the head to give --expect-he
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Protection")]
+#[command(mut_arg("owner_key", |arg| arg.help("The store's key, from `kvsev keygen`. A store in memory makes its own by default")))]
 pub(crate) struct StoreArgs {
-    /// The store's key, from `kvsev keygen`. A store in memory makes its own by default
-    #[arg(long, value_name = "FILE")]
-    owner_key: Option<PathBuf>,
+    #[command(flatten)]
+    key: OwnerKeyArgs,
 
     /// The directory of a store that `kvsev init` has made, encrypted under the owner key
     #[arg(long, value_name = "DIR")]
@@ -107,25 +108,12 @@ pub(crate) fn is_stores_file(name: &OsStr) -> bool {
     begins("log-") || begins("snapshot-") || name == "reserve"
 }
 
-/// Refuses a key that whoever has the store's directory would have too.
-pub(crate) fn owner_key(path: &Path, directory: Option<&Path>) -> anyhow::Result<OwnerKey> {
-    if let (Ok(key), Some(Ok(directory))) = (path.canonicalize(), directory.map(Path::canonicalize))
-    {
-        ensure!(
-            !key.starts_with(&directory),
-            "the owner key {key:?} lies in --data-dir, so whoever has that disk or a copy of it can \
-             read and forge the files; move the key out"
-        );
-    }
-    crate::keygen::load(path)
-}
-
 impl StoreArgs {
     /// Reads every file that the flags name, except the store's own.
     pub(crate) fn builder(&self) -> anyhow::Result<Builder> {
         let mut builder = self.witness.add_to(self.leases.add_to(Store::builder()))?;
-        if let Some(path) = &self.owner_key {
-            builder = builder.owner_key(owner_key(path, self.data_dir.as_deref())?);
+        if let Some(key) = self.key.load(self.data_dir.as_deref())? {
+            builder = builder.owner_key(key);
         }
         if let Some(directory) = &self.data_dir {
             builder = builder.directory(directory);
@@ -177,16 +165,15 @@ impl StoreArgs {
     }
 
     pub(crate) fn names_a_store(&self) -> bool {
-        self.owner_key.is_some() || self.expect_head.is_some()
+        self.key.is_given() || self.expect_head.is_some()
     }
 
     /// Holds a running server's head to the flags. As in an opening, a named head is a lower bound.
     pub(crate) fn check_running(&self, head: Head) -> anyhow::Result<()> {
-        if let Some(path) = &self.owner_key {
-            let key = owner_key(path, self.data_dir.as_deref())?;
+        if let Some(key) = self.key.load(self.data_dir.as_deref())? {
             ensure!(
                 key.store_id() == head.store_id(),
-                "the running server has another owner key than {path:?}"
+                "the running server has another owner key than the one given"
             );
         }
         let is_passed =

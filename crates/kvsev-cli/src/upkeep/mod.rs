@@ -19,20 +19,20 @@ use signal_hook::iterator::Signals;
 
 use self::task::{Report, Task};
 use crate::serve::TierArgs;
-use crate::store::{self, StoreArgs, WitnessArgs, ownership};
+use crate::store::{self, OwnerKeyArgs, StoreArgs, WitnessArgs, ownership};
 use crate::verify::print;
 
 /// Print a store's head: from its witness, else from its running server, else from its files
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").args(["data_dir", "witness"]).required(true).multiple(true))]
+#[command(mut_arg("owner_key", |arg| arg.help("The store's key, if no server is running")))]
 pub(crate) struct HeadArgs {
     /// The store's directory
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
-    /// The store's key, if no server is running
-    #[arg(long, value_name = "FILE")]
-    owner_key: Option<PathBuf>,
+    #[command(flatten)]
+    key: OwnerKeyArgs,
 
     #[command(flatten)]
     witness: WitnessArgs,
@@ -40,6 +40,7 @@ pub(crate) struct HeadArgs {
 
 /// Verify a backup and lay it out in a directory that holds no store, and print its head
 #[derive(clap::Args)]
+#[command(mut_group("key_source", |group| group.required(true)))]
 pub(crate) struct RestoreArgs {
     /// What `kvsev backup` wrote
     file: PathBuf,
@@ -48,9 +49,8 @@ pub(crate) struct RestoreArgs {
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
 
-    /// The store's key
-    #[arg(long, value_name = "FILE")]
-    owner_key: PathBuf,
+    #[command(flatten)]
+    key: OwnerKeyArgs,
 
     #[command(flatten)]
     tier: TierArgs,
@@ -97,7 +97,7 @@ pub(crate) fn head(args: HeadArgs) -> anyhow::Result<ExitCode> {
     if let Some(report) = control::ask(&directory, &Task::Head, None)? {
         return report.show();
     }
-    let files = files_in(&directory, args.owner_key.as_deref())?;
+    let files = files_in(&directory, &args.key)?;
     let head = files
         .danger_unconfirmed_head()
         .map_err(|e| explain_offline(e, Into::into))?;
@@ -109,10 +109,7 @@ pub(crate) fn head(args: HeadArgs) -> anyhow::Result<ExitCode> {
 }
 
 pub(crate) fn restore(args: RestoreArgs) -> anyhow::Result<ExitCode> {
-    let (files, tier) = (
-        files_in(&args.data_dir, Some(&args.owner_key))?,
-        args.tier.file()?,
-    );
+    let (files, tier) = (files_in(&args.data_dir, &args.key)?, args.tier.file()?);
     let head = match &tier {
         Some(tier) => tier.restore(&files, &args.file)?,
         None => files.restore(&args.file).map_err(store::with_remedy)?,
@@ -193,10 +190,10 @@ fn is_operators_slip(problem: &FileProblem) -> bool {
     matches!(problem, Io { .. } | NewerFormat { .. } | WrongKey { .. })
 }
 
-fn files_in(directory: &Path, owner_key: Option<&Path>) -> anyhow::Result<Builder> {
+fn files_in(directory: &Path, key: &OwnerKeyArgs) -> anyhow::Result<Builder> {
     let builder = Store::builder().directory(directory);
-    Ok(match owner_key {
-        Some(path) => builder.owner_key(store::owner_key(path, Some(directory))?),
+    Ok(match key.load(Some(directory))? {
+        Some(key) => builder.owner_key(key),
         None => builder,
     })
 }

@@ -4,6 +4,7 @@
 mod cluster;
 #[cfg(target_os = "linux")]
 mod full_disk;
+mod key_command;
 mod kills;
 mod mistakes;
 mod process;

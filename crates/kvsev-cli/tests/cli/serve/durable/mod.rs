@@ -1,5 +1,6 @@
 //! `kvsev serve --data-dir`, its three anchors, and the commands that look after it.
 
+mod brokers;
 #[path = "../../../../../kvsev-etcd/tests/etcd/cluster.rs"]
 mod cluster;
 #[cfg(target_os = "linux")]

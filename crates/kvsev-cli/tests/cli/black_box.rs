@@ -10,11 +10,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use kvsev::Store;
+use kvsev::{Head, Store, Testimony, Witness, WitnessError, WitnessRecord};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
@@ -64,6 +65,45 @@ fn a_store_that_runs_its_own_auth_vm_reads_the_old_value() {
         serve_store(Store::simulated().unwrap());
     }
     assert_eq!(read_after_a_replay(&TempDir::new().unwrap()), "old");
+}
+
+#[test]
+#[ignore = "needs the right to trace a child process"]
+fn a_store_that_has_only_a_witness_never_reads_the_old_value() {
+    if env::var_os(IS_CHILD).is_some() {
+        let builder = Store::builder().simulated().witness(Arc::new(InAFile));
+        let store = builder.build().unwrap();
+        assert!(store.protection().rests_on_witness());
+        serve_store(store);
+    }
+    let read = read_after_a_replay(&TempDir::new().unwrap());
+    assert!(read.contains("but its witness holds epoch"), "{read}");
+}
+
+/// A witness that no replay of memory reaches. Its one store takes turns with it.
+struct InAFile;
+
+impl Witness for InAFile {
+    fn read(&self, challenge: [u8; 16]) -> Result<Testimony, WitnessError> {
+        let record = fs::read("witness").ok().map(|bytes| {
+            let (mark, head) = bytes.split_first_chunk().unwrap();
+            WitnessRecord::new(String::from_utf8_lossy(head).parse().unwrap(), *mark)
+        });
+        Ok(Testimony::new(record, challenge))
+    }
+
+    fn swap(
+        &self,
+        expected: Option<&Head>,
+        new: &WitnessRecord,
+        challenge: [u8; 16],
+    ) -> Result<Testimony, WitnessError> {
+        if self.read(challenge)?.record.map(|it| it.head).as_ref() == expected {
+            let head = new.head.to_string();
+            fs::write("witness", [&new.mark, head.as_bytes()].concat()).unwrap();
+        }
+        self.read(challenge)
+    }
 }
 
 fn serve_store(store: Store) -> ! {

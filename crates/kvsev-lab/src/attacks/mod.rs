@@ -16,7 +16,7 @@ use kvsev_core::Check as LeaseCheck;
 use crate::machine::Program;
 use crate::outcome::{Finding, LabError};
 use crate::stage::{Script, perform};
-use crate::victim::{Design, Flaw, Leasing};
+use crate::victim::{Design, Flaw, Leasing, Witnessing};
 
 /// One attacker against each design.
 #[derive(Clone, Debug)]
@@ -42,12 +42,13 @@ pub struct Defence {
     pub with: Finding,
 }
 
-const DESIGNS: [(&str, Design); 5] = [
+const DESIGNS: [(&str, Design); 6] = [
     ("root in the store", Design::RootInStore),
     ("one Auth VM", Design::OneAuthVm),
     ("renewed; the host's word", Design::HostsWord),
     ("renewed; the SP's proof", Design::SpsProof),
     ("with a witness", Design::Witnessed),
+    ("the witness alone", Design::InProcess(Witnessing::Strict)),
 ];
 
 /// Each attacker's tries, after those of the rows whose powers it has too.
@@ -83,10 +84,10 @@ const ATTACKERS: [(&str, &[usize], &[Script]); 5] = [
 ///
 /// Every try is also run without its attack, and must then read the right value.
 pub fn what_stops_whom() -> Result<Vec<Row>, LabError> {
-    rows(Leasing::BEST)
+    rows(&DESIGNS, Leasing::BEST)
 }
 
-fn rows(leasing: Leasing) -> Result<Vec<Row>, LabError> {
+fn rows(designs: &[(&'static str, Design)], leasing: Leasing) -> Result<Vec<Row>, LabError> {
     let mut rows: Vec<Row> = Vec::new();
     for (attacker, includes, tries) in ATTACKERS {
         let cell = |(column, (name, design)): (usize, (&'static str, Design))| -> Result<_> {
@@ -101,7 +102,7 @@ fn rows(leasing: Leasing) -> Result<Vec<Row>, LabError> {
             let best = findings.into_iter().max_by_key(|finding| finding.outcome);
             Ok((name, best.context("an attacker without a try")?))
         };
-        let cells: Result<_> = DESIGNS.into_iter().enumerate().map(cell).collect();
+        let cells: Result<_> = designs.iter().copied().enumerate().map(cell).collect();
         let cells = cells.map_err(LabError)?;
         rows.push(Row { attacker, cells });
     }
@@ -118,6 +119,8 @@ enum Lacking {
     ChecksAndProof(&'static [Check]),
     /// The real store, set up otherwise.
     Setting(Design),
+    /// Both sides have their Auth VMs in their own process, and one lacks a strict witness.
+    StrictWitness(Witnessing),
     /// Both sides have leases, and one lacks a rule of theirs.
     LeaseRule(LeaseCheck),
     TakeoverWait,
@@ -223,6 +226,18 @@ const DEFENCES: &[Entry] = &[
         "the store demands the proof",
         on_launches::proof_denied,
         Lacking::Setting(Design::ProofIfOffered),
+    ),
+    (
+        "replays a process that holds its Auth VM",
+        "a witness",
+        replays::everything,
+        Lacking::StrictWitness(Witnessing::None),
+    ),
+    (
+        "does that just after the witness's word",
+        "the witness has no interval",
+        replays::everything,
+        Lacking::StrictWitness(Witnessing::Interval),
     ),
     (
         "replays the store to before a view",
@@ -373,7 +388,7 @@ const LEASE_DEFENCES: &[Entry] = &[
 /// out where no store has those, which is anywhere but on x86-64 Linux.
 pub fn defences() -> Result<Vec<Defence>, LabError> {
     let run = |&(attack, defence, script, lacking): &Entry| {
-        use Design::{Flawed, HostsWord, SpsProof};
+        use Design::{Flawed, HostsWord, InProcess, SpsProof};
         let (real, weak, checks) = match lacking {
             Lacking::SmallStore(flaw) => (SpsProof, Flawed(flaw), None),
             Lacking::Checks(checks) => (SpsProof, SpsProof, Some(checks)),
@@ -381,6 +396,7 @@ pub fn defences() -> Result<Vec<Defence>, LabError> {
                 (HostsWord, Flawed(Flaw::AnyConfirmedRoot), Some(checks))
             }
             Lacking::Setting(weak) => (SpsProof, weak, None),
+            Lacking::StrictWitness(weak) => (InProcess(Witnessing::Strict), InProcess(weak), None),
             Lacking::LeaseRule(_) | Lacking::TakeoverWait | Lacking::Distrust => {
                 (SpsProof, SpsProof, None)
             }
@@ -415,9 +431,28 @@ mod tests {
     #[test]
     fn the_same_attackers_are_caught_with_leases_and_without() {
         let outcomes = |leasing| {
-            let cells = rows(leasing).unwrap().into_iter().flat_map(|row| row.cells);
+            let cells = rows(&DESIGNS, leasing)
+                .unwrap()
+                .into_iter()
+                .flat_map(|row| row.cells);
             Vec::from_iter(cells.map(|(design, finding)| (design, finding.outcome)))
         };
         assert_eq!(outcomes(Leasing::BEST), outcomes(Leasing::ByDefault));
+    }
+
+    #[test]
+    fn each_replay_of_a_whole_process_is_stopped_by_its_witness_and_by_nothing_else() {
+        let tries = ATTACKERS[2..].iter().flat_map(|(_, _, tries)| *tries);
+        for (nth, &script) in tries.enumerate() {
+            for leasing in [Leasing::BEST, Leasing::ByDefault] {
+                let seen = |witnessing| {
+                    let design = Design::InProcess(witnessing);
+                    perform(script, design, leasing, None).unwrap().seen
+                };
+                assert_eq!(seen(Witnessing::None), "it read the old value", "try {nth}");
+                let alone = seen(Witnessing::Strict);
+                assert!(alone.contains("but its witness holds"), "{nth}: {alone}");
+            }
+        }
     }
 }

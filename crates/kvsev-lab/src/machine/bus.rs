@@ -22,6 +22,11 @@ pub(crate) struct Ciphertext {
 
 impl Machine {
     pub(crate) fn record(&mut self, vm: VmId) -> Result<Ciphertext> {
+        if self.is_in_process {
+            let len = self.program.len();
+            let (address, bytes) = (STATE, self.guest(vm)?.body.state(len)?);
+            return Ok(Ciphertext { vm, address, bytes });
+        }
         self.record_at(vm, STATE, self.program.len().next_multiple_of(BLOCK))
     }
 
@@ -42,7 +47,20 @@ impl Machine {
     }
 
     /// Writes blocks to the address that they were recorded at, whoever lives there now.
-    pub(crate) fn replay(&self, blocks: &Ciphertext) -> Result<()> {
+    pub(crate) fn replay(&mut self, blocks: &Ciphertext) -> Result<()> {
+        if self.is_in_process {
+            return self.replay_in_process(blocks);
+        }
         Ok(self.sp.memory().bus_write(blocks.address, &blocks.bytes)?)
+    }
+
+    /// Under the process's one key, old bytes are never noise. So the recorded guest lives again,
+    /// and the attacker is granted that the current one has taken its address.
+    fn replay_in_process(&mut self, blocks: &Ciphertext) -> Result<()> {
+        self.guests.extend(self.freed.remove_entry(&blocks.vm));
+        for vm in [blocks.vm, self.current] {
+            self.provision(vm, &blocks.bytes)?;
+        }
+        Ok(())
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Resident {
 pub(super) enum Body {
     /// Encrypted, and behind the RMP. Guest address 0 lies at `frame`.
     Private { vm: Vm, frame: u64 },
-    /// A guest that the host wrote itself, and that keeps nothing from it.
+    /// A guest with no memory of its own: one that the host wrote itself, or a library.
     Puppet(Box<Puppet>),
 }
 

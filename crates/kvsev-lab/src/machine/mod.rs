@@ -17,7 +17,7 @@ use soft_sp::{Context, SoftSp};
 
 pub(crate) use self::bus::{BLOCK, Ciphertext};
 pub(crate) use self::counter::Counter;
-use self::guest::{Body, Resident};
+use self::guest::{Body, Puppet, Resident};
 pub(crate) use self::program::{Program, RootKeeper, Running};
 
 /// How many requests and replies the host remembers.
@@ -38,6 +38,10 @@ pub(crate) struct Machine {
     pub(crate) sp: SoftSp,
     pub(crate) program: Program,
     guests: BTreeMap<VmId, Resident>,
+    /// Whether the guests are a library in the store's process. Its memory key outlives them all.
+    pub(crate) is_in_process: bool,
+    /// The guests in that process that have ended, which a replay brings back.
+    freed: BTreeMap<VmId, Resident>,
     launched: u64,
     /// The guest that had the last request. Between operations, it is the store's Auth VM.
     pub(crate) current: VmId,
@@ -62,6 +66,8 @@ impl Machine {
             sp,
             program,
             guests: BTreeMap::new(),
+            is_in_process: false,
+            freed: BTreeMap::new(),
             launched: 0,
             current: VmId::default(),
             tape: VecDeque::new(),
@@ -80,7 +86,10 @@ impl Machine {
     /// Launches a guest, but does not run it yet.
     pub(crate) fn load(&mut self, spec: &LaunchSpec) -> Result<VmId> {
         let context = self.sp.start_guest(GuestPolicy::from_bits(spec.policy))?;
-        let body = Body::launch(context, spec, self.free_frame())?;
+        let body = match self.is_in_process {
+            true => Body::Puppet(Puppet::launch(context, spec)?),
+            false => Body::launch(context, spec, self.free_frame())?,
+        };
         Ok(self.admit(body))
     }
 
@@ -123,9 +132,11 @@ impl Machine {
         Ok(reply)
     }
 
-    /// Decommissions a guest, which destroys its memory key.
+    /// Decommissions a guest, which destroys its memory key if it has one of its own.
     pub(crate) fn end(&mut self, vm: VmId) {
-        self.guests.remove(&vm);
+        if let Some(guest) = self.guests.remove(&vm).filter(|_| self.is_in_process) {
+            self.freed.insert(vm, guest);
+        }
     }
 
     pub(crate) fn exists(&self, vm: VmId) -> bool {

@@ -10,6 +10,7 @@ mod weak;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kvsev::{Builder, Store};
 use kvsev_merkle::Map;
@@ -43,6 +44,16 @@ pub(crate) enum Design {
     LaxReaders,
     /// The real store, with the host's word and a witness.
     Witnessed,
+    /// The real store, whose Auth VMs lie in its own process and are replayed with it.
+    InProcess(Witnessing),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Witnessing {
+    None,
+    /// Reads trust the witness's last word for longer than any script runs.
+    Interval,
+    Strict,
 }
 
 /// The defence that a small store lacks. It has the others that the attack on this one meets.
@@ -125,11 +136,18 @@ impl Design {
             Self::HostsWord | Self::Witnessed | Self::Flawed(Flaw::AnyConfirmedRoot) => {
                 LabHost::new(Program::AuthVm, false)
             }
+            // An SP in the process is replayed too, so its proof would be worth nothing.
+            Self::InProcess(_) => {
+                let host = LabHost::new(Program::AuthVm, false);
+                host.machine().is_in_process = true;
+                host
+            }
             _ => LabHost::new(Program::AuthVm, true),
         }
     }
 
-    /// The real store attests its successors here, as it always would on hardware.
+    /// The real store attests its successors here, as it always would on hardware, unless they are
+    /// in its process.
     pub(crate) fn start(
         self,
         host: &LabHost,
@@ -148,6 +166,16 @@ impl Design {
             }
             Self::HostsWord | Self::ProofIfOffered => Box::new(real(attesting)?),
             Self::Witnessed => Box::new(real(attesting.witness(Arc::new(Register::default())))?),
+            Self::InProcess(witnessing) => {
+                let (builder, witness) = (leasing.store_on(host), Arc::new(Register::default()));
+                Box::new(real(match witnessing {
+                    Witnessing::None => builder,
+                    Witnessing::Interval => {
+                        (builder.witness(witness)).witness_interval(Duration::from_secs(3600))
+                    }
+                    Witnessing::Strict => builder.witness(witness),
+                })?)
+            }
             Self::Unattested => {
                 Box::new(real(leasing.store_on(host).require_decommission_proof())?)
             }

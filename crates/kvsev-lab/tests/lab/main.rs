@@ -27,7 +27,7 @@ fn assert_found(finding: &Finding, (outcome, seen): (Outcome, &str)) {
 }
 
 #[track_caller]
-fn assert_row(row: usize, cells: [(Outcome, &str); 5]) {
+fn assert_row(row: usize, cells: [(Outcome, &str); 6]) {
     assert_eq!(ROWS[row].cells.len(), cells.len());
     for ((_, finding), expected) in ROWS[row].cells.iter().zip(cells) {
         assert_found(finding, expected);
@@ -47,14 +47,26 @@ fn assert_defence(attack: &str, with: (Outcome, &str)) {
 #[test]
 fn any_merkle_tree_catches_damage_to_pairs_and_nodes() {
     let (stored, one_vm) = ((Caught, "stored root"), (Caught, "does not confirm"));
-    assert_row(0, [stored, one_vm, WRONG_DATA, WRONG_DATA, WRONG_DATA]);
+    assert_row(
+        0,
+        [
+            stored, one_vm, WRONG_DATA, WRONG_DATA, WRONG_DATA, WRONG_DATA,
+        ],
+    );
 }
 
 #[test]
 fn a_root_that_outlives_its_version_is_replayed_with_it() {
     assert_row(
         1,
-        [OLD_VALUE, OLD_VALUE, UNCONFIRMED, STILL_ALIVE, UNCONFIRMED],
+        [
+            OLD_VALUE,
+            OLD_VALUE,
+            UNCONFIRMED,
+            STILL_ALIVE,
+            UNCONFIRMED,
+            UNCONFIRMED,
+        ],
     );
 }
 
@@ -62,20 +74,32 @@ fn a_root_that_outlives_its_version_is_replayed_with_it() {
 fn a_recorded_auth_vm_is_noise_to_its_successors() {
     // Noise is refused, or gives a wrong tag.
     let noise = (Caught, "the Auth VM");
-    assert_row(2, [OLD_VALUE, OLD_VALUE, noise, noise, noise]);
+    assert_row(2, [OLD_VALUE, OLD_VALUE, noise, noise, noise, SUPERSEDED]);
 }
 
 #[test]
 fn only_the_sps_proof_or_a_witness_stops_a_host_that_keeps_an_old_vm() {
     assert_row(
         3,
-        [OLD_VALUE, OLD_VALUE, OLD_VALUE, STILL_ALIVE, SUPERSEDED],
+        [
+            OLD_VALUE,
+            OLD_VALUE,
+            OLD_VALUE,
+            STILL_ALIVE,
+            SUPERSEDED,
+            SUPERSEDED,
+        ],
     );
 }
 
 #[test]
 fn a_handover_that_is_run_twice_fools_every_design_without_a_witness() {
-    assert_row(4, [OLD_VALUE, OLD_VALUE, OLD_VALUE, OLD_VALUE, SUPERSEDED]);
+    assert_row(
+        4,
+        [
+            OLD_VALUE, OLD_VALUE, OLD_VALUE, OLD_VALUE, SUPERSEDED, SUPERSEDED,
+        ],
+    );
 }
 
 #[test]
@@ -132,6 +156,12 @@ fn an_edited_import_is_given_away_by_its_report() {
 #[test]
 fn a_host_cannot_talk_a_store_out_of_the_proof_that_it_demands() {
     assert_defence("denies", (Caught, "cannot prove"));
+}
+
+#[test]
+fn only_a_strict_witness_guards_a_process_that_holds_its_auth_vm() {
+    assert_defence("a process that holds", SUPERSEDED);
+    assert_defence("after the witness's word", SUPERSEDED);
 }
 
 #[test]

@@ -71,6 +71,14 @@ fn leases_lose_no_cell_with_a_strict_witness() {
 }
 
 #[test]
+fn leases_lose_no_cell_with_the_witness_alone() {
+    caught(Setting {
+        is_in_process: true,
+        ..witnessed(ALL_MEMORY)
+    });
+}
+
+#[test]
 fn a_new_line_outwaits_the_leases_of_the_last() {
     for rates in [&[1, 8], &[8, 1]] {
         caught(taken_over(witnessed(HANDS_OVER_TWICE), rates));

@@ -78,6 +78,8 @@ pub(super) struct Setting {
     pub(super) mode: Mode,
     pub(super) leases: Leases,
     pub(super) witnessing: Witnessing,
+    /// The VMs lie in the store's own memory, so a replay brings back one that has ended.
+    pub(super) is_in_process: bool,
     pub(super) without: &'static [Without],
 
     pub(super) writes: u8,
@@ -102,6 +104,7 @@ impl Setting {
             mode,
             leases: Leases::Off,
             witnessing: Witnessing::None,
+            is_in_process: false,
             without: &[],
             writes: 3,
             idles: 0,

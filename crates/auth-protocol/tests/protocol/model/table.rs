@@ -91,6 +91,19 @@ fn a_strict_witness_catches_every_attacker() {
     }
 }
 
+/// An attacker who runs the host need not end any VM either, so its searches cover this column.
+#[test]
+fn where_a_replay_brings_back_ended_vms_only_a_witness_catches_it() {
+    let alone = |witnessing| Setting {
+        witnessing,
+        is_in_process: true,
+        ..Setting::new(ALL_MEMORY, Mode::HOSTS_WORD)
+    };
+    let trace = fooled(alone(Witnessing::None));
+    assert_eq!(last_read(&trace), FROM_THE_FIRST_VM);
+    caught(alone(Witnessing::Strict));
+}
+
 #[test]
 fn a_witness_with_an_interval_keeps_one_history_but_lets_reads_be_stale() {
     for attacker in ATTACKERS {

@@ -389,7 +389,9 @@ impl Turn<'_> {
     fn retire(&mut self, id: Id) {
         let vm = self.stores.get(id).vm;
         let mut next = self.world.with_store(self.stores.retired(id));
-        next.alive &= !(1 << vm);
+        if !self.stores.setting.is_in_process {
+            next.alive &= !(1 << vm);
+        }
         self.step(Move::End { vm }, next);
     }
 

@@ -69,7 +69,7 @@ fn attacks() -> anyhow::Result<(String, Value)> {
          What waits in the server\n\n{in_the_server}\n\
          Each attack ran just now, on {MODEL}.\n\
          AMD's firmware proves no VM's end, so hardware is the column \"renewed; the host's word\",\n\
-         or else \"with a witness\".\n"
+         or else \"with a witness\". A confidential VM with no host daemon is \"the witness alone\".\n"
     );
 
     let finding = |finding: &Finding| json!({ "outcome": outcome(finding), "seen": finding.seen });

@@ -52,7 +52,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     row(
         "for more",
         "To catch a replay of the whole process too, keep the root in another one:\n\
-         run `kvsev host --listen unix:PATH`, and use `Store::builder().connect(\"unix:PATH\")`.",
+         run `kvsev host --listen unix:PATH`, and use `Store::builder().connect(\"unix:PATH\")`.\n\
+         Or give the store a witness on other machines, such as etcd.",
     )?;
     Ok(ExitCode::SUCCESS)
 }
@@ -76,7 +77,8 @@ fn kvm(machine: &Machine) -> String {
 fn snp(machine: &Machine) -> String {
     match &machine.snp {
         _ if machine.inside_snp_guest => {
-            "this is an SEV-SNP guest, so its stores need `kvsev host` outside it".into()
+            "this is an SEV-SNP guest, so its stores need a witness, or `kvsev host` outside it"
+                .into()
         }
         Ok(()) => "yes: this user can launch SEV-SNP guests".into(),
         Err(why) => format!("no: {why}"),

@@ -7,6 +7,8 @@ mod interop;
 mod memory;
 mod secrets;
 mod support;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod tenant;
 mod tls;
 mod vault;
 mod witness;

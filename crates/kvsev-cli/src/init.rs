@@ -2,8 +2,6 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
-
 use crate::serve::{Account, TierArgs};
 use crate::store::{StoreArgs, ownership};
 use crate::verify::print;
@@ -11,12 +9,12 @@ use crate::verify::print;
 const EXISTS: &str =
     "the store exists, with the head above; mend this, and go on with `kvsev serve`";
 
-/// Make a new, empty store in a directory, and print its first head
+/// Make a new, empty store in a directory or a bucket, and print its first head
 ///
-/// It refuses if the directory holds a store, or if the daemon or the witness knows one of this key.
+/// It refuses if that holds a store, or if the daemon or the witness knows one of this key.
 /// With neither of those, give the head to the first `kvsev serve` as --expect-head.
 #[derive(clap::Args)]
-#[command(mut_arg("data_dir", |arg| arg.required(true).help("The new store's directory")))]
+#[command(mut_group("place", |group| group.required(true)))]
 #[command(mut_arg("owner_key", |arg| arg.help("Its key, from `kvsev keygen`")))]
 #[command(mut_group("key_source", |group| group.required(true)))]
 #[command(mut_arg("expect_head", |arg| arg.hide(true)))]
@@ -38,11 +36,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (builder, tier) = (args.store.builder()?, args.tier.file()?);
     let account = args.user.as_deref().map(Account::named).transpose()?;
     let user = account.as_ref().and_then(Account::user);
-    let directory = args
-        .store
-        .data_dir
-        .as_deref()
-        .context("there is no --data-dir")?;
+    let directory = args.store.place.data_dir.as_deref();
+    if directory.is_none() {
+        account.iter().try_for_each(Account::assume)?;
+    }
     let (mut new_tier, mut first_head) = (None, None);
     let created = ownership::open_for(directory, user, || {
         // A daemon or a witness remembers a store, so that is made last.

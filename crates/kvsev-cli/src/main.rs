@@ -26,6 +26,7 @@ mod lab;
 #[cfg(test)]
 mod listing;
 mod measure;
+mod relocate;
 mod rows;
 mod secret_file;
 mod serve;
@@ -62,6 +63,7 @@ enum Command {
     Init(Box<init::Args>),
     Inspect(inspect::Args),
     Keygen(keygen::Args),
+    Move(Box<relocate::Args>),
     Provision(Box<client::provision::Args>),
     /// Rebuild a store's damaged memory from its files, or its damaged files from memory
     Repair(Box<upkeep::Target>),
@@ -93,6 +95,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Init(args) => init::run(*args),
         Command::Inspect(args) => inspect::run(args),
         Command::Keygen(args) => keygen::run(args),
+        Command::Move(args) => relocate::run(*args),
         Command::Provision(args) => client::provision::run(*args),
         Command::Repair(args) => upkeep::repair(*args),
         Command::Restore(args) => upkeep::restore(args),

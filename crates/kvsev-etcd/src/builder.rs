@@ -186,7 +186,7 @@ impl Builder {
             // An agent of its own never holds the connection that a commit wants.
             gauge: Gauge::new(config.clone().into(), members.clone()),
             register: Register::named(&self.address.name),
-            gateway: Gateway {
+            gateway: Arc::new(Gateway {
                 agent: config.into(),
                 members,
                 preferred: Default::default(),
@@ -194,7 +194,7 @@ impl Builder {
                 token: Default::default(),
                 deadline: self.deadline,
                 reuses_connections,
-            },
+            }),
         })
     }
 }

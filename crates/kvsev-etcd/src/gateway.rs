@@ -1,4 +1,4 @@
-//! Carries one transaction to whichever member answers, within a deadline.
+//! Carries one request to whichever member answers, within a deadline.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
@@ -63,8 +63,8 @@ struct Complaint {
 }
 
 impl Gateway {
-    /// `transaction` must be safe to repeat.
-    pub(crate) fn transact(&self, transaction: &str) -> Result<Vec<u8>, WitnessError> {
+    /// `body` must be safe to repeat.
+    pub(crate) fn call(&self, method: &str, body: &str) -> Result<Vec<u8>, WitnessError> {
         let end = Instant::now() + self.deadline;
         let (mut reasons, mut mend, mut may_have_acted) = (Vec::new(), None, false);
         loop {
@@ -73,7 +73,7 @@ impl Gateway {
             for index in (first..self.members.len()).chain(0..first) {
                 let member = &self.members[index];
                 let until = end.min(Instant::now() + self.deadline / TRIES_PER_DEADLINE);
-                let failure = match self.try_member(member, transaction, until) {
+                let failure = match self.try_member(member, (method, body), until) {
                     Ok(reply) => return Ok(reply),
                     Err(failure) => failure,
                 };
@@ -100,8 +100,13 @@ impl Gateway {
         }
     }
 
-    fn try_member(&self, member: &str, body: &str, until: Instant) -> Result<Vec<u8>, Failure> {
-        let url = format!("{member}/v3/kv/txn");
+    fn try_member(
+        &self,
+        member: &str,
+        (method, body): (&str, &str),
+        until: Instant,
+    ) -> Result<Vec<u8>, Failure> {
+        let url = format!("{member}/v3/{method}");
         let Some(login) = &self.login else {
             return self.post(&url, None, body, until);
         };

@@ -23,22 +23,24 @@ mod echo;
 mod gateway;
 mod gauge;
 mod register;
+mod seat;
 
 use std::fmt;
 use std::sync::Arc;
 
-use kvsev::{Head, Testimony, Witness, WitnessError, WitnessRecord};
+use kvsev::{Head, Seat, Testimony, Witness, WitnessError, WitnessRecord};
 
 pub use crate::address::Address;
 pub use crate::builder::{Builder, ConfigError};
 use crate::gateway::Gateway;
 use crate::gauge::Gauge;
 use crate::register::{Exchange, Register};
+use crate::seat::Candidate;
 
 /// One store's register in one etcd cluster.
 pub struct Etcd {
     register: Register,
-    gateway: Gateway,
+    gateway: Arc<Gateway>,
     gauge: Arc<Gauge>,
 }
 
@@ -58,7 +60,7 @@ impl Etcd {
         exchange: Exchange,
         transaction: &serde_json::Value,
     ) -> Result<Testimony, WitnessError> {
-        let reply = self.gateway.transact(&transaction.to_string());
+        let reply = self.gateway.call("kv/txn", &transaction.to_string());
         self.gauge
             .count_exchange(exchange == Exchange::Swap, reply.is_ok());
         self.register.testimony(exchange, &reply?)
@@ -84,6 +86,13 @@ impl Witness for Etcd {
 
     fn fullness(&self) -> Option<f64> {
         self.gauge.fullness()
+    }
+
+    fn seat(&self) -> Option<Box<dyn Seat>> {
+        Some(Box::new(Candidate::new(
+            self.gateway.clone(),
+            &self.register,
+        )))
     }
 }
 

@@ -65,7 +65,7 @@ impl Register {
         Self { stem }
     }
 
-    fn key(&self, part: &str) -> String {
+    pub(crate) fn key(&self, part: &str) -> String {
         BASE64_STANDARD.encode(format!("{}/{part}", self.stem))
     }
 

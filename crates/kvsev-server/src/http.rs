@@ -1,6 +1,7 @@
 //! `/metrics` and `/health`: one short request on each connection.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::config::{Config, Endpoint};
+use crate::error::StartError;
 use crate::server::Shared;
+use crate::standby::Status;
 use crate::{listener, metrics};
 
 const MOST_CONNECTIONS: usize = 64;
@@ -20,7 +24,24 @@ const HEALTH_DEADLINE: Duration = Duration::from_secs(2);
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+/// What the pages are about.
+#[derive(Clone)]
+pub(crate) enum Role {
+    Primary(Arc<Shared>),
+    Standby(Arc<Status>),
+}
+
+/// The caller is inside a runtime.
+pub(crate) fn bind(config: &Config) -> Result<Option<(SocketAddr, TcpListener)>, StartError> {
+    let bind = |address| {
+        listener::bind_tcp(address, config.backlog)
+            .and_then(|listener| io::Result::Ok((listener.local_addr()?, listener)))
+            .map_err(|error| StartError::Listen(Endpoint::Tcp(address), error))
+    };
+    config.metrics.map(bind).transpose()
+}
+
+pub(crate) async fn serve(listener: TcpListener, role: Role) {
     let mut connections = JoinSet::new();
     loop {
         if connections.len() == MOST_CONNECTIONS {
@@ -28,29 +49,25 @@ pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         }
         match listener.accept().await {
             Ok((stream, _)) => {
-                connections.spawn(timeout(DEADLINE, respond(stream, Arc::clone(&shared))));
+                connections.spawn(timeout(DEADLINE, respond(stream, role.clone())));
             }
             Err(_) => tokio::time::sleep(listener::PAUSE).await,
         }
     }
 }
 
-async fn respond(mut stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
+async fn respond(mut stream: TcpStream, role: Role) -> io::Result<()> {
     let (method, target) = read_request(&mut stream).await?;
     let (status, kind, body) = match (&*method, target.split('?').next()) {
         ("GET" | "HEAD", Some("/metrics")) => {
-            let page = tokio::task::spawn_blocking(|| metrics::render(shared)).await?;
+            let page = tokio::task::spawn_blocking(|| metrics::render(role)).await?;
             let page = page.map_err(io::Error::other)?;
             ("200 OK", metrics::CONTENT_TYPE, page)
         }
-        ("GET" | "HEAD", Some("/health")) => {
-            let unwell = |why| ("503 Service Unavailable", PLAIN_TEXT, why);
-            match timeout(HEALTH_DEADLINE, shared.cache.check_health()).await {
-                Ok(Ok(())) => ("200 OK", PLAIN_TEXT, "ok\n".into()),
-                Ok(Err(error)) => unwell(format!("{error}\n")),
-                Err(_) => unwell("the Auth VM has not answered\n".into()),
-            }
-        }
+        ("GET" | "HEAD", Some("/health")) => match check_health(&role).await {
+            Ok(()) => ("200 OK", PLAIN_TEXT, "ok\n".into()),
+            Err(why) => ("503 Service Unavailable", PLAIN_TEXT, why + "\n"),
+        },
         _ => (
             "404 Not Found",
             PLAIN_TEXT,
@@ -63,6 +80,17 @@ async fn respond(mut stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
         if method == "HEAD" { "" } else { &body },
     );
     stream.write_all(response.as_bytes()).await
+}
+
+/// Only a server that can answer its clients is well.
+async fn check_health(role: &Role) -> Result<(), String> {
+    match role {
+        Role::Primary(shared) => timeout(HEALTH_DEADLINE, shared.cache.check_health())
+            .await
+            .map_err(|_| "the Auth VM or the witness has not answered")?
+            .map_err(|error| error.to_string()),
+        Role::Standby(status) => Err(status.to_string()),
+    }
 }
 
 /// The method and the target.

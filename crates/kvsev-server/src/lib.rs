@@ -44,6 +44,7 @@ mod number;
 mod protocol;
 mod rehearsal;
 mod server;
+mod standby;
 mod stats;
 #[cfg(feature = "danger-tamper")]
 mod tamper;
@@ -58,6 +59,7 @@ pub use crate::error::{StartError, TlsError};
 #[doc(hidden)]
 pub use crate::protocol::VERSION;
 pub use crate::server::{Handle, Prepared, Server};
+pub use crate::standby::Standby;
 #[cfg(feature = "danger-tamper")]
 #[doc(hidden)]
 pub use crate::tamper::{DangerTamper, Target};

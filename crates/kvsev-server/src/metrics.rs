@@ -1,7 +1,6 @@
 //! What the store is doing, for Prometheus. memcached's own counts are in `stats`.
 
 use std::fmt;
-use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, text};
@@ -10,20 +9,21 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
+use crate::http::Role;
 use crate::server::Shared;
 use crate::stats::Counter;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// This waits for the store, and so belongs on a thread that may block.
-pub(crate) fn render(shared: Arc<Shared>) -> Result<String, fmt::Error> {
+pub(crate) fn render(role: Role) -> Result<String, fmt::Error> {
     let (mut registry, mut page) = (Registry::with_prefix("kvsev"), String::new());
-    registry.register_collector(Box::new(Metrics(shared)));
+    registry.register_collector(Box::new(Metrics(role)));
     text::encode(&mut page, &registry)?;
     Ok(page)
 }
 
-struct Metrics(Arc<Shared>);
+struct Metrics(Role);
 
 impl fmt::Debug for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -42,7 +42,26 @@ fn put(
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (stats, cache) = (&self.0.stats, &self.0.cache);
+        let help = "Whether this server has the store, and is no standby";
+        let is_primary = u64::from(matches!(self.0, Role::Primary(_)));
+        put(&mut encoder, "primary", help, &ConstGauge::new(is_primary))?;
+        match &self.0 {
+            Role::Primary(shared) => shared.encode(encoder),
+            Role::Standby(status) => status.lag().map_or(Ok(()), |lag| {
+                let help = "The standby has every write that was acknowledged this long ago";
+                let seconds = ConstGauge::new(lag.time().as_secs_f64());
+                put(&mut encoder, "standby_lag_seconds", help, &seconds)?;
+                let help = "Epochs that the standby has heard of, and lacks";
+                let epochs = ConstGauge::new(lag.epochs());
+                put(&mut encoder, "standby_lag_epochs", help, &epochs)
+            }),
+        }
+    }
+}
+
+impl Shared {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (stats, cache) = (&self.stats, &self.cache);
         let (store, usage) = (cache.store().stats(), cache.usage());
         let epoch = cache.store().head().ok().map(|head| head.epoch());
         let size = |bytes: usize| Some(bytes as u64);
@@ -57,7 +76,7 @@ impl Collector for Metrics {
             ("store_bytes", "Memory of the pairs, the tree and the indexes", size(store.memory_bytes)),
             ("tier_bytes", "Space that values take in the tier", usage.tier.map(|tier| tier.used)),
             ("items", "Items in the cache", size(usage.items)),
-            ("connections", "Open connections", size(self.0.open_connections())),
+            ("connections", "Open connections", size(self.open_connections())),
         ];
         for (name, help, value) in gauges {
             if let Some(value) = value {

@@ -3,11 +3,11 @@
 //! One thread accepts connections, reaps items and serves metrics. Each worker runs its own
 //! single-threaded runtime.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fmt, io};
 
 use kvsev::Store;
 use tokio::runtime::Runtime;
@@ -18,7 +18,8 @@ use crate::cache::{Cache, Inventory};
 use crate::clock::Clock;
 use crate::config::{Config, Endpoint};
 use crate::error::{StartError, TlsError};
-use crate::listener::{Client, Listener, bind_tcp};
+use crate::http::Role;
+use crate::listener::{Client, Listener};
 use crate::stats::Stats;
 use crate::tls::Tls;
 use crate::{connection, http};
@@ -64,6 +65,7 @@ pub struct Prepared {
     store: Store,
     config: Config,
     tls: Option<Tls>,
+    pub(crate) followed: Option<Inventory>,
 }
 
 /// A running server. Dropping it stops it.
@@ -88,7 +90,12 @@ impl Server {
     pub fn prepare(store: Store, config: Config) -> Result<Prepared, StartError> {
         config.check()?;
         let tls = config.tls.clone().map(Tls::load).transpose()?;
-        Ok(Prepared { store, config, tls })
+        Ok(Prepared {
+            store,
+            config,
+            tls,
+            followed: None,
+        })
     }
 
     /// Where it listens, with the ports that it got.
@@ -144,13 +151,18 @@ impl Drop for Server {
 impl Prepared {
     /// The second half of [`Server::start`].
     pub fn listen(self) -> Result<Server, StartError> {
-        let Self { store, config, tls } = self;
+        let Self {
+            store,
+            config,
+            tls,
+            followed,
+        } = self;
         let (clock, stats) = (
             Clock::start(),
             Arc::new(Stats::new(config.prefix_delimiter)),
         );
         stats.prefixes.enable(config.track_prefixes);
-        let inventory = Inventory::take(&store, &config, clock.now())?;
+        let inventory = Inventory::take(&store, followed, &config, clock.now())?;
 
         let control = runtime()?;
         let inside_control = control.enter();
@@ -160,12 +172,7 @@ impl Prepared {
         };
         let bound: Result<(Vec<_>, Vec<_>), _> = config.listen.iter().map(bind).collect();
         let (listeners, endpoints) = bound?;
-        let bind_http = |address| {
-            bind_tcp(address, config.backlog)
-                .and_then(|listener| io::Result::Ok((listener.local_addr()?, listener)))
-                .map_err(|error| StartError::Listen(Endpoint::Tcp(address), error))
-        };
-        let (metrics, http) = config.metrics.map(bind_http).transpose()?.unzip();
+        let (metrics, http) = http::bind(&config)?.unzip();
         drop(inside_control);
         // Last, so that a refused start leaves the store and the tier as they were.
         let cache = Cache::open(store, inventory, &config, clock, Arc::clone(&stats))?;
@@ -201,7 +208,7 @@ impl Prepared {
                 tasks.spawn(listener.run(Arc::clone(&shared), workers.clone()));
             }
             if let Some(listener) = http {
-                tasks.spawn(http::serve(listener, Arc::clone(&shared)));
+                tasks.spawn(http::serve(listener, Role::Primary(Arc::clone(&shared))));
             }
             tasks.spawn(Arc::clone(&shared.cache).keep_tidy());
             tasks.spawn(Arc::clone(&shared.cache).reclaim_tier());

@@ -37,8 +37,15 @@ pub fn fresh<const N: usize>() -> Result<[u8; N], Error> {
 /// Bytes for a long-lived key, which should not rest on the CPU's generator alone.
 pub(crate) fn secret<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
-    SystemRandom::new()
-        .fill(&mut bytes)
-        .map_err(|_| Error::NoEntropy)?;
-    Ok(bytes)
+    fill(&mut bytes).map(|()| bytes)
+}
+
+/// Stands in for ciphertext, which no storage can compress.
+pub(crate) fn noise(len: usize) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; len];
+    fill(&mut bytes).map(|()| bytes)
+}
+
+fn fill(bytes: &mut [u8]) -> Result<(), Error> {
+    (SystemRandom::new().fill(bytes)).map_err(|_| Error::NoEntropy)
 }

@@ -23,8 +23,8 @@
 //!
 //! Start at [`Store`], or at [`AsyncStore`] in an asynchronous program.
 //! [`Protection`] says what a store's platform is worth, and [`Error`] what to
-//! do when a call fails. [`Builder::directory`] makes a store outlive its process. Keys have up to
-//! [`MAX_KEY_LEN`] bytes and values up to [`MAX_VALUE_LEN`]; both may be empty.
+//! do when a call fails. [`Builder::directory`] makes a store outlive its process, and
+//! [`Builder::bucket`] its machine. Keys have up to [`MAX_KEY_LEN`] bytes and values up to [`MAX_VALUE_LEN`]; both may be empty.
 //!
 //! # Features
 //!
@@ -44,8 +44,10 @@ mod head;
 mod error;
 
 mod bell;
+mod bucket;
 mod clock;
 mod entropy;
+mod lag;
 mod latch;
 mod pending;
 
@@ -64,6 +66,8 @@ mod scrub;
 mod disk;
 mod protection;
 mod version;
+
+mod objects;
 
 mod durable;
 mod read;
@@ -98,7 +102,8 @@ pub use snp_verify::{self as verify, Crl, Policy, VcekSource};
 
 pub use crate::anchor::auth_vm_measurement;
 pub use crate::batch::Batch;
-pub use crate::builder::Builder;
+pub use crate::bucket::Bucket;
+pub use crate::builder::{Builder, Standby};
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub use crate::disk::fuzzing;
@@ -114,6 +119,7 @@ pub use crate::error::{
 };
 pub use crate::feed::WATCH_BUFFER;
 pub use crate::head::{Head, ParseHeadError};
+pub use crate::lag::Lag;
 pub use crate::owner_key::{OwnerKey, ParseOwnerKeyError};
 pub use crate::pending::Pending;
 pub use crate::protection::Protection;
@@ -124,7 +130,7 @@ pub use crate::store::{
     Acknowledge, AsyncRange, AsyncStore, AsyncView, AsyncWatch, Changes, Mismatch, Range, Repair,
     Store, View, Watch,
 };
-pub use crate::witness::{Testimony, Witness, WitnessRecord};
+pub use crate::witness::{Bid, Occupant, Seat, Testimony, Witness, WitnessRecord};
 pub use crate::write::Transaction;
 #[doc(hidden)]
 pub use crate::{

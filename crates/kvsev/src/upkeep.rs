@@ -4,6 +4,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use kvsev_merkle::Export;
 
@@ -11,8 +13,9 @@ use crate::alarm::Alarm;
 use crate::disk::snapshot::{PIECE, Prologue};
 use crate::disk::{DiskFile, Replay, Stage};
 use crate::durable::{Durable, backup};
-use crate::error::{Error, FileError, FileProblem};
+use crate::error::{BadInput, Error, FileError, FileProblem};
 use crate::head::Head;
+use crate::objects::is_outage;
 use crate::read::{Hold, Reader};
 use crate::write::Queue;
 
@@ -69,7 +72,13 @@ impl Upkeep {
         let written = self.durable.write_snapshot((number, live), prologue, still);
         let live = self.reader.version().live();
         self.durable.fit_reserve(live);
-        written.map(|()| head)
+        written.and_then(|()| self.trim_bucket()).map(|()| head)
+    }
+
+    /// The caller has [begun](Self::begin).
+    fn trim_bucket(&self) -> Result<(), Error> {
+        let objects = self.durable.home.bucket().filter(|it| it.needs_trimming());
+        objects.map_or(Ok(()), |objects| objects.trim(&self.reader.head()?))
     }
 
     /// Nobody waits for this snapshot, so its failure rings the alarm.
@@ -77,14 +86,65 @@ impl Upkeep {
         let live = self.reader.version().live();
         if self.durable.is_snapshot_due(live) {
             match self.snapshot() {
+                Err(_)
+                    if (self.durable.home.bucket())
+                        .is_some_and(|it| it.is_hurried.load(Relaxed)) => {}
                 Err(error @ Error::File(_)) => self.alarm.ring(&error),
                 outcome => _ = self.alarm.watch(outcome),
             }
         }
     }
 
+    /// Writes snapshots and audits any bucket, until the store closes.
+    pub(crate) fn run(&self) {
+        let bucket = self.durable.home.bucket();
+        while (self.durable.snapshot_bell).wait(bucket.map(|_| Duration::from_secs(1))) {
+            let epoch = self.reader.version().believed_head().epoch();
+            if bucket.is_some_and(|it| self.durable.audit.lock().is_due(it, epoch)) {
+                self.audit();
+                // A listing was late, or a removal failed. If it is so again, a later try follows.
+                let _ = self.begin().and_then(|_upkeep| self.trim_bucket());
+            }
+            self.snapshot_if_due();
+        }
+        // Once this process has ended, nothing may have what the bucket has lost.
+        bucket.inspect(|it| it.is_hurried.store(false, Relaxed));
+        if self.audit() {
+            self.snapshot_if_due();
+        }
+    }
+
+    /// If the bucket has lost an object, this rings the alarm, makes a snapshot due and returns true.
+    fn audit(&self) -> bool {
+        let Some(objects) = self.durable.home.bucket() else {
+            return false;
+        };
+        let Ok(upkeep) = self.begin() else {
+            return false;
+        };
+        let (since, version) = (self.durable.audit.lock().whole_to, self.reader.version());
+        let head = version.believed_head();
+        let count = since.map_or(u64::MAX, |since| head.epoch().saturating_sub(since));
+        let earlier = (version.earlier).last(usize::try_from(count).unwrap_or(usize::MAX));
+        let heads = Vec::from_iter(earlier.chain([head]));
+        drop(version);
+        let audited = self.durable.audit_bucket(objects, &heads);
+        drop(upkeep);
+        // A successor removes this copy's records by right.
+        let loss = (audited.err())
+            .filter(|error| !is_outage(error) && self.alarm.watch(self.reader.head()).is_ok());
+        let mend = |loss: &Error| {
+            self.durable.make_snapshot_due();
+            self.alarm.ring(loss);
+        };
+        loss.inspect(mend).is_some()
+    }
+
     /// Has the files record another annex. Only a snapshot or a new line can.
     pub(crate) fn record_annex(&self, id: Option<[u8; 32]>) -> Result<(), Error> {
+        if self.durable.home.bucket().is_some() {
+            return Err(BadInput::TierWithBucket.into());
+        }
         let replace = |id| {
             self.between_seals(|| {
                 let terms = &mut self.reader.version_mut().terms;
@@ -95,7 +155,7 @@ impl Upkeep {
         };
         let before = replace(id)?;
         // A tier of version 1 bears the store's own id. It must open even if no snapshot fits now.
-        if id == Some(self.durable.files.store_id) {
+        if id == Some(self.durable.home.keys().store_id) {
             self.durable.make_snapshot_due();
             self.snapshot_if_due();
             return Ok(());
@@ -109,22 +169,22 @@ impl Upkeep {
         builds_map: bool,
         finish: impl FnOnce(Replay, Stage) -> T,
     ) -> Result<T, Error> {
-        let (_upkeep, files) = (self.begin()?, &self.durable.files);
-        let mut replay = Replay::begin(files, builds_map)?;
+        let (_upkeep, believed) = (self.begin()?, || self.reader.version().believed_head());
+        let mut replay = self.durable.reread(&believed(), builds_map)?;
         // Each pass leaves less for the last, which stops the writers.
         for _ in 0..3 {
-            self.durable.catch_up(&mut replay)?;
+            self.durable.catch_up(&mut replay, &believed())?;
         }
         self.between_seals(|| {
-            self.durable.catch_up(&mut replay)?;
+            self.durable.catch_up(&mut replay, &believed())?;
             if let Some(last) = replay.unmarked.len().checked_sub(1) {
                 replay.settle(last);
             }
             let head = self.reader.head()?;
             let epoch = head.epoch();
             let stage = replay.sealed.take().filter(|stage| stage.head == head);
-            let stage =
-                stage.ok_or_else(|| FileProblem::WrongRoot { epoch }.at(&files.directory))?;
+            let stage = stage
+                .ok_or_else(|| FileProblem::WrongRoot { epoch }.at(self.durable.home.path()))?;
             Ok(finish(replay, stage))
         })
     }
@@ -152,7 +212,7 @@ impl Upkeep {
         let (_upkeep, annex) = (self.begin()?, self.durable.annex.get());
         let _held = annex.as_ref().map(|annex| annex.hold());
         let (still, prologue) = self.freeze()?;
-        let files = &self.durable.files;
-        backup::write(files, (file, name), prologue, still, annex.as_deref())
+        let keys = self.durable.home.keys();
+        backup::write(keys, (file, name), prologue, still, annex.as_deref())
     }
 }

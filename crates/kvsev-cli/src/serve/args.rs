@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "MIB", default_value_t = 64)]
     pub(super) memory_limit: u32,
 
-    /// Refuse writes when memory is full, and evict nothing, as --data-dir does anyway
+    /// Refuse writes when memory is full, and evict nothing, as a durable store does anyway
     #[arg(short = 'M', long)]
     pub(super) disable_evictions: bool,
 
@@ -117,11 +117,16 @@ pub(crate) struct Args {
     #[arg(long, requires = "enable_ssl", conflicts_with = "await_owner", help_heading = OURS)]
     pub(super) vault: bool,
 
-    /// Evict items from a --data-dir store that is full, as a cache does. They are then gone for good
-    #[arg(long, requires = "data_dir", conflicts_with = "disable_evictions", help_heading = OURS)]
+    /// Evict items from a durable store that is full, as a cache does. They are then gone for good
+    #[arg(long, requires = "place", conflicts_with = "disable_evictions", help_heading = OURS)]
     pub(super) danger_evict: bool,
 
-    /// When a plain set is answered. With --data-dir or -M it is always `sealed`
+    /// Follow the store at --data-url, and take it over once its primary has gone. Without this the
+    /// server takes it over at once. Either way it stands by whenever another has taken over
+    #[arg(long, requires = "data_url", help_heading = OURS)]
+    pub(super) standby: bool,
+
+    /// When a plain set is answered. In a durable store or with -M it is always `sealed`
     #[arg(long, value_name = "WHEN", default_value = "sealed", help_heading = OURS)]
     pub(super) acknowledge: Acknowledge,
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 
 use anyhow::{Context, bail, ensure};
+use kvsev::BadInput;
 use kvsev_server::{Config, Endpoint};
 
 use super::args::{Acknowledge, Args, Protocol};
@@ -17,6 +18,9 @@ impl Args {
         config.metrics = self.metrics.as_deref().map(metrics_address).transpose()?;
         config.idle_timeout = extended.idle_timeout;
         config.tier = extended.tier.file()?;
+        if config.tier.is_some() && self.store.place.data_url.is_some() {
+            bail!("-o ext_path and --data-url: {}", BadInput::TierWithBucket);
+        }
         config.tls = extended.into_tls(self.enable_ssl, self.owner.await_owner.is_some())?;
         config.memory_limit = (self.memory_limit as usize) << 20;
         config.evict = !self.disable_evictions;

@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use tracing::Level;
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::{LevelFilter, filter_fn};
+use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
 use tracing_subscriber::fmt::layer;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 /// The target of the lines that hold the head for the next start. They always go to both logs.
 pub(super) const LAST_WORDS: &str = "last_words";
+
+/// Other crates would log each retry of a request, and with -vv its details.
+const OURS: [&str; 3] = ["kvsev", "snp", LAST_WORDS];
 
 /// The facility `daemon` and the severity `notice`. Each line names its own level.
 const PRIORITY: u8 = 3 * 8 + 5;
@@ -58,7 +61,11 @@ pub(super) fn start(verbosity: u8, is_detached: bool, syslog: &Path) {
         .without_time()
         .with_writer(move || Syslog(syslog.clone()));
     tracing_subscriber::registry()
-        .with(level)
+        .with(
+            Targets::new()
+                .with_targets(OURS.map(|it| (it, level)))
+                .with_default(Level::WARN),
+        )
         .with(stderr.with_writer(io::stderr))
         .with(system.with_filter(is_for_system))
         .init();

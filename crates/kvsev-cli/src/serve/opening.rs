@@ -4,16 +4,15 @@
 use std::io::ErrorKind;
 
 use anyhow::{Context, ensure};
-use kvsev::{Builder, Error, Store};
-use kvsev_server::{Config, Endpoint, Secrets, TierFile};
-use tracing::error;
+use kvsev::{Builder, Store};
+use kvsev_server::{Config, Endpoint, TierFile};
 
 use super::pid_file::PidFile;
 use super::{Account, Args};
 use crate::store::ownership;
 
 fn check_paths(args: &Args) -> anyhow::Result<()> {
-    let directory = args.store.data_dir.as_deref();
+    let directory = args.store.place.data_dir.as_deref();
     if let Some(path) = &args.pidfile {
         PidFile::check(path, directory)?;
     }
@@ -40,37 +39,35 @@ fn rehearse_as_user(args: &Args, config: &Config) -> anyhow::Result<()> {
     Ok(config.rehearse()?)
 }
 
-pub(super) fn open_store(
+pub(super) fn rehearse(
     args: &Args,
     config: &Config,
-    mut builder: Builder,
     account: Option<&Account>,
-    owner: Option<&Secrets>,
-) -> anyhow::Result<Store> {
+) -> anyhow::Result<()> {
     config.rehearse()?;
     match account {
         Some(account) => account.try_out(|| rehearse_as_user(args, config))?,
         None => check_paths(args)?,
     }
-    crate::core_files::allow(args.enable_coredumps)?;
-    if let Some(owner) = owner {
-        builder = builder.owner_key(owner.owner_key.clone());
-    }
-    // Damage is logged where it meets a command, which limits the rate.
-    let builder = builder.on_alarm(|alarm| {
-        if !matches!(alarm, Error::Damaged(_)) {
-            error!("{alarm}");
-        }
-    });
+    crate::core_files::allow(args.enable_coredumps)
+}
+
+pub(super) fn open_store(
+    args: &Args,
+    config: &Config,
+    builder: Builder,
+    account: Option<&Account>,
+    creates: bool,
+) -> anyhow::Result<Store> {
     let explain = |error| args.store.explain(error);
-    let creates = owner.is_some_and(|owner| owner.create);
-    let Some(directory) = &args.store.data_dir else {
+    if !args.store.place.is_given() {
         ensure!(
             !creates,
             "the server has no --data-dir to create a store in"
         );
         return builder.build().map_err(explain);
-    };
+    }
+    let directory = args.store.place.data_dir.as_deref();
     ownership::open_for(directory, account.and_then(Account::user), || {
         if creates {
             config.tier.iter().try_for_each(TierFile::check_new)?;

@@ -1,7 +1,7 @@
 //! Whose store this server holds, and how it shows that to clients.
 
 use anyhow::Context;
-use kvsev::{Opened, Store};
+use kvsev::{Head, Opened, Store};
 use kvsev_server::{Attester, Config, Endpoint, Secrets, WaitingServer};
 use snp_verify::files;
 use tracing::{info, warn};
@@ -57,8 +57,8 @@ fn attester() -> anyhow::Result<Attester> {
     Ok(attester)
 }
 
-/// Logs what an attested client must be told of the store.
-pub(super) fn announce(store: &Store) -> anyhow::Result<()> {
+/// Logs what an attested client must be told of the store, and returns its head.
+pub(super) fn announce(store: &Store) -> anyhow::Result<Head> {
     let head = store.head()?;
     let id = hex::encode(head.store_id());
     match store.software_sp_pin().map(hex::encode) {
@@ -70,5 +70,5 @@ pub(super) fn announce(store: &Store) -> anyhow::Result<()> {
         Some(opened) => info!("it is in epoch {}, {opened}", head.epoch()),
         None => {}
     }
-    Ok(())
+    Ok(head)
 }

@@ -95,7 +95,7 @@ impl Account {
     }
 
     /// The C library applies each call to every thread.
-    pub(super) fn assume(&self) -> anyhow::Result<()> {
+    pub(crate) fn assume(&self) -> anyhow::Result<()> {
         let Some(user) = self.user() else {
             return Ok(());
         };

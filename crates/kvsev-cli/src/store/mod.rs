@@ -4,6 +4,7 @@ mod key_command;
 mod leases;
 mod owner_key;
 pub(crate) mod ownership;
+mod place;
 mod vault;
 mod witness;
 
@@ -12,12 +13,15 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 use clap::ValueEnum;
-use kvsev::{Authority, Builder, Error, Head, OpenError, Platform, Policy, StartError, Store};
+use kvsev::{
+    Authority, BadInput, Builder, Error, Head, OpenError, Platform, Policy, StartError, Store,
+};
 use snp_verify::files::{self, Folder};
 use tracing::warn;
 
 pub(crate) use self::leases::LeaseArgs;
 pub(crate) use self::owner_key::OwnerKeyArgs;
+pub(crate) use self::place::PlaceArgs;
 pub(crate) use self::witness::WitnessArgs;
 
 const FINDING_THE_HEAD: &str = "`kvsev init` prints the head to give --expect-head, and a stop logs it. After a crash, only \
@@ -30,23 +34,22 @@ const FINDING_THE_HEAD: &str = "`kvsev init` prints the head to give --expect-he
 #[command(mut_arg("owner_key", |arg| arg.help("The store's key, from `kvsev keygen`. A store in memory makes its own by default")))]
 pub(crate) struct StoreArgs {
     #[command(flatten)]
-    key: OwnerKeyArgs,
+    pub(crate) key: OwnerKeyArgs,
 
-    /// The directory of a store that `kvsev init` has made, encrypted under the owner key
-    #[arg(long, value_name = "DIR")]
-    pub(crate) data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) place: PlaceArgs,
 
     /// The store's latest head, as it was reported when the store stopped
-    #[arg(long, value_name = "HEAD", requires = "data_dir")]
+    #[arg(long, value_name = "HEAD", requires = "place")]
     expect_head: Option<Head>,
 
     /// Open files that nothing vouches for. Whoever controls the disk can then roll them back
-    #[arg(long, requires = "data_dir")]
+    #[arg(long, requires = "place")]
     danger_skip_rollback_check: bool,
 
     /// Leave the witness or the daemon that the store last ran with. A copy that stays there is not
     /// stopped, and goes on giving its old values
-    #[arg(long, requires = "data_dir")]
+    #[arg(long, requires = "place")]
     danger_change_anchor: bool,
 
     /// Keep the root in this `kvsev host` daemon, at unix:PATH, vsock:host:PORT or tls:HOST:PORT
@@ -112,12 +115,10 @@ impl StoreArgs {
     /// Reads every file that the flags name, except the store's own.
     pub(crate) fn builder(&self) -> anyhow::Result<Builder> {
         let mut builder = self.witness.add_to(self.leases.add_to(Store::builder()))?;
-        if let Some(key) = self.key.load(self.data_dir.as_deref())? {
+        if let Some(key) = self.key.load(self.place.data_dir.as_deref())? {
             builder = builder.owner_key(key);
         }
-        if let Some(directory) = &self.data_dir {
-            builder = builder.directory(directory);
-        }
+        builder = self.place.add_to(builder)?;
         if let Some(head) = self.expect_head {
             builder = builder.expect_head(head);
         }
@@ -170,7 +171,7 @@ impl StoreArgs {
 
     /// Holds a running server's head to the flags. As in an opening, a named head is a lower bound.
     pub(crate) fn check_running(&self, head: Head) -> anyhow::Result<()> {
-        if let Some(key) = self.key.load(self.data_dir.as_deref())? {
+        if let Some(key) = self.key.load(self.place.data_dir.as_deref())? {
             ensure!(
                 key.store_id() == head.store_id(),
                 "the running server has another owner key than the one given"
@@ -186,7 +187,7 @@ impl StoreArgs {
     }
 
     pub(crate) fn has_only_named_head(&self) -> bool {
-        self.data_dir.is_some() && self.host.is_none() && !self.witness.is_given()
+        self.place.data_dir.is_some() && self.host.is_none() && !self.witness.is_given()
     }
 
     /// Adds the flags that answer an error.
@@ -216,9 +217,12 @@ impl StoreArgs {
                 )
             }
             Error::Open(OpenError::NoOwnerKey) => anyhow!(
-                "--data-dir needs --owner-key FILE: make a new store's with `kvsev keygen FILE`, and \
-                 keep it outside that directory"
+                "--data-dir needs --owner-key FILE or --owner-key-command, and so does --data-url: make a \
+                 new store's with `kvsev keygen FILE`, and keep it apart from the store"
             ),
+            Error::BadInput(BadInput::BucketNeedsWitness) => {
+                anyhow!("{error}; give --data-url a --witness, and no --witness-interval")
+            }
             Error::Open(OpenError::NoAnchor { .. }) => anyhow!(
                 "{error}: --expect-head, --witness or --danger-skip-rollback-check\n{FINDING_THE_HEAD}"
             ),
@@ -254,14 +258,14 @@ fn remedy(refusal: &OpenError) -> Option<&'static str> {
              start once with --danger-change-anchor and any --expect-head that the last stop logged."
         }
         OpenError::NoStore(_) => {
-            "Check --data-dir, and that its volume is mounted. `kvsev init` makes a new store, and \
+            "Check --data-url, or --data-dir and that its volume is mounted. `kvsev init` makes a new store, and \
              so does `kvsev provision --create`."
         }
         OpenError::DirectoryNotNamed => "Add --data-dir. A store in memory needs another key.",
         OpenError::NotEmpty(_) => "It is left as it was. `kvsev serve` opens it.",
         OpenError::BackupNeedsTier => "Name the new file with -o ext_path=FILE:SIZE.",
         OpenError::RolledBack { found: None, .. } => {
-            "Check --data-dir, and that its volume is mounted. A new store needs a new key from \
+            "Check --data-url, or --data-dir and that its volume is mounted. A new store needs a new key from \
              `kvsev keygen FILE`."
         }
         OpenError::RolledBack { .. } | OpenError::Forked { .. } => {

@@ -44,9 +44,10 @@ impl OwnerKeyArgs {
 
     /// The key, if a flag names one. Only the first call reads the file or runs the program.
     pub(crate) fn load(&self, directory: Option<&Path>) -> anyhow::Result<Option<OwnerKey>> {
+        self.check_outside(directory)?;
         let key = match (self.loaded.get(), &self.owner_key, &self.owner_key_command) {
             (Some(key), ..) => key.clone(),
-            (None, Some(path), _) => from_file(path, directory)?,
+            (None, Some(path), _) => crate::keygen::load(path)?,
             (None, None, Some(command)) => {
                 let patience = Duration::from_secs(self.owner_key_timeout.into());
                 (command.run(patience, self.danger_owner_key_stderr))
@@ -56,17 +57,17 @@ impl OwnerKeyArgs {
         };
         Ok(Some(self.loaded.get_or_init(|| key).clone()))
     }
-}
 
-/// Refuses a key that whoever has the store's directory would have too.
-fn from_file(path: &Path, directory: Option<&Path>) -> anyhow::Result<OwnerKey> {
-    if let (Ok(key), Some(Ok(directory))) = (path.canonicalize(), directory.map(Path::canonicalize))
-    {
-        ensure!(
-            !key.starts_with(&directory),
-            "the owner key {key:?} lies in --data-dir, so whoever has that disk or a copy of it can \
-             read and forge the files; move the key out"
-        );
+    /// Refuses a key that whoever has the store's directory would have too.
+    pub(crate) fn check_outside(&self, directory: Option<&Path>) -> anyhow::Result<()> {
+        let real = |path: Option<&Path>| path?.canonicalize().ok();
+        if let Some((key, directory)) = real(self.owner_key.as_deref()).zip(real(directory)) {
+            ensure!(
+                !key.starts_with(&directory),
+                "the owner key {key:?} lies in --data-dir, so whoever has that disk or a copy of it can \
+                 read and forge the files; move the key out"
+            );
+        }
+        Ok(())
     }
-    crate::keygen::load(path)
 }

@@ -14,10 +14,13 @@ use nix::unistd::{self, User, fchownat};
 /// Runs `open`, and gives `user` the directory if that made it. One that exists is not given away,
 /// since it could be any.
 pub(crate) fn open_for(
-    directory: &Path,
+    directory: Option<&Path>,
     user: Option<&User>,
     open: impl FnOnce() -> anyhow::Result<Store>,
 ) -> anyhow::Result<Store> {
+    let Some(directory) = directory else {
+        return open();
+    };
     let heir = match (user, fs::metadata(directory)) {
         (None, _) => None,
         (Some(user), Err(error)) if error.kind() == ErrorKind::NotFound => Some(user),
@@ -34,11 +37,17 @@ pub(crate) fn open_for(
     if let Some(user) = heir {
         lchown(directory, Some(user.uid.into()), Some(user.gid.into()))?;
     }
-    hand_back(directory, None).map(|()| store)
+    hand_back(Some(directory), None).map(|()| store)
 }
 
 /// Gives the store's files that root has made, and a tier that is new, to the directory's owner.
-pub(crate) fn hand_back(directory: &Path, new_tier: Option<&TierFile>) -> anyhow::Result<()> {
+pub(crate) fn hand_back(
+    directory: Option<&Path>,
+    new_tier: Option<&TierFile>,
+) -> anyhow::Result<()> {
+    let Some(directory) = directory else {
+        return Ok(());
+    };
     let hand_back = || {
         let folder = File::open(directory)?;
         let owner = folder.metadata()?;

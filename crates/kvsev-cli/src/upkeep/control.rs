@@ -12,21 +12,25 @@ use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use kvsev::Store;
 use kvsev_server::Handle;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use sha2::{Digest, Sha256};
 use tracing::info;
 
 use super::task::{Report, Task};
+use crate::store::{OwnerKeyArgs, PlaceArgs};
 
 const LONGEST_REQUEST: u64 = 64 << 10;
 /// A scrub lists up to 64 MiB of keys, each byte of which may take four.
@@ -34,33 +38,75 @@ const LONGEST_REPLY: u64 = 512 << 20;
 /// For sending a request or taking a reply. The task itself takes as long as it takes.
 const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 500_000_000,
+};
 
-/// Takes tasks until the process ends.
-pub(crate) fn listen(directory: &Path, store: Store, server: Handle) -> io::Result<()> {
-    let listener = place::bind(directory)?;
-    let accept = move || {
-        for stream in listener.incoming() {
-            let served = stream.and_then(|mut stream| {
-                stream.set_read_timeout(Some(PATIENCE))?;
-                stream.set_write_timeout(Some(PATIENCE))?;
-                // A stranger gets no thread, and nothing that it sends is read.
-                if !place::is_own_user_or_root(&stream)? {
-                    let refusal = Report::failure("only the server's user and root may ask it");
-                    return send(&mut stream, &refusal).or(Ok(()));
-                }
-                let (store, server) = (store.clone(), server.clone());
-                let task = thread::Builder::new().name("kvsev-upkeep".into());
-                task.spawn(move || serve(stream, &store, &server)).map(drop)
-            });
-            if served.is_err() {
+/// What names a server's socket.
+#[derive(Clone, Debug)]
+pub(crate) enum Spot {
+    Directory(PathBuf),
+    /// A digest of its URL and the store's id.
+    Bucket(String),
+}
+
+impl Spot {
+    pub(crate) fn of(
+        place: &PlaceArgs,
+        store_id: impl FnOnce() -> anyhow::Result<[u8; 32]>,
+    ) -> anyhow::Result<Self> {
+        if let Some(directory) = &place.data_dir {
+            return Ok(Self::Directory(directory.clone()));
+        }
+        let url = place.data_url.as_deref().unwrap_or_default();
+        let digest = Sha256::new_with_prefix(store_id()?).chain_update(url.trim_end_matches('/'));
+        Ok(Self::Bucket(hex::encode(digest.finalize())))
+    }
+
+    pub(super) fn named(place: &PlaceArgs, key: &OwnerKeyArgs) -> anyhow::Result<Self> {
+        const NO_KEY: &str = "--data-url needs --owner-key FILE or --owner-key-command";
+        Self::of(place, || Ok(key.load(None)?.context(NO_KEY)?.store_id()))
+    }
+}
+
+/// Takes tasks until the result is dropped.
+pub(crate) fn listen(spot: Spot, store: Store, server: Handle) -> io::Result<impl Sized> {
+    let mut listener = match (place::bind(&spot), &spot) {
+        // An earlier primary on this machine may have yet to notice its successor.
+        (Err(error), Spot::Bucket(_)) if error.kind() == ErrorKind::AddrInUse => None,
+        (bound, _) => Some(bound?),
+    };
+    let guard = Arc::new(());
+    let wanted = Arc::downgrade(&guard);
+    let run = move || {
+        while wanted.strong_count() > 0 {
+            listener = listener.take().or_else(|| place::bind(&spot).ok());
+            if (listener.as_ref()).is_none_or(|it| accept(it, &store, &server).is_err()) {
                 thread::sleep(PAUSE_AFTER_ERROR);
             }
         }
     };
-    thread::Builder::new()
-        .name("kvsev-control".into())
-        .spawn(accept)
-        .map(drop)
+    let thread = thread::Builder::new().name("kvsev-control".into());
+    thread.spawn(run).map(|_| guard)
+}
+
+/// Starts a task, if one comes soon.
+fn accept(listener: &UnixListener, store: &Store, server: &Handle) -> io::Result<()> {
+    if poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&TICK))? == 0 {
+        return Ok(());
+    }
+    let (mut stream, _) = listener.accept()?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    // A stranger gets no thread, and nothing that it sends is read.
+    if !place::is_own_user_or_root(&stream)? {
+        let refusal = Report::failure("only the server's user and root may ask it");
+        return send(&mut stream, &refusal).or(Ok(()));
+    }
+    let (store, server) = (store.clone(), server.clone());
+    let task = thread::Builder::new().name("kvsev-upkeep".into());
+    task.spawn(move || serve(stream, &store, &server)).map(drop)
 }
 
 fn serve(mut stream: UnixStream, store: &Store, server: &Handle) -> io::Result<()> {
@@ -121,17 +167,13 @@ fn send(stream: &mut UnixStream, Report { status, text }: &Report) -> io::Result
     stream.write_all(&[&[*status], &length[..], text.as_bytes()].concat())
 }
 
-/// `None` if no server has `directory` open.
-pub(super) fn ask(
-    directory: &Path,
-    task: &Task,
-    file: Option<&File>,
-) -> anyhow::Result<Option<Report>> {
-    let mut stream = match place::connect(directory) {
+/// `None` if no server on this machine has the store open.
+pub(super) fn ask(spot: &Spot, task: &Task, file: Option<&File>) -> anyhow::Result<Option<Report>> {
+    let mut stream = match place::connect(spot) {
         Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
             return Ok(None);
         }
-        stream => stream.with_context(|| format!("cannot reach the server of {directory:?}"))?,
+        stream => stream.context("cannot reach the store's server")?,
     };
     // A server that refuses us closes first, and its reply says why.
     let _ = send_request(&stream, &task.encode(), file);

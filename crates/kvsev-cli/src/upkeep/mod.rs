@@ -1,13 +1,13 @@
 //! `kvsev head`, `backup`, `restore`, `scrub` and `repair`.
 //!
-//! If a server has the directory open, it does the work. Otherwise the command reads the files, and
-//! never opens the store: the directory may be a copy of one that is running.
+//! If a server on this machine has the store open, it does the work. Otherwise the command reads the files, and
+//! never opens the store: it may be running elsewhere, or be a copy of one that is.
 
 pub(crate) mod control;
 mod task;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 use std::thread;
@@ -17,19 +17,19 @@ use kvsev::{BackupFile, Builder, Error, FileProblem, OpenError, Store, Witness, 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use self::control::Spot;
 use self::task::{Report, Task};
 use crate::serve::TierArgs;
-use crate::store::{self, OwnerKeyArgs, StoreArgs, WitnessArgs, ownership};
+use crate::store::{self, OwnerKeyArgs, PlaceArgs, StoreArgs, WitnessArgs, ownership};
 use crate::verify::print;
 
 /// Print a store's head: from its witness, else from its running server, else from its files
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("source").args(["data_dir", "witness"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("source").args(["data_dir", "data_url", "witness"]).required(true).multiple(true))]
 #[command(mut_arg("owner_key", |arg| arg.help("The store's key, if no server is running")))]
 pub(crate) struct HeadArgs {
-    /// The store's directory
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    place: PlaceArgs,
 
     #[command(flatten)]
     key: OwnerKeyArgs,
@@ -38,16 +38,16 @@ pub(crate) struct HeadArgs {
     witness: WitnessArgs,
 }
 
-/// Verify a backup and lay it out in a directory that holds no store, and print its head
+/// Verify a backup and lay it out in a directory or a bucket that holds no store, and print its head
 #[derive(clap::Args)]
+#[command(mut_group("place", |group| group.required(true)))]
 #[command(mut_group("key_source", |group| group.required(true)))]
 pub(crate) struct RestoreArgs {
     /// What `kvsev backup` wrote
     file: PathBuf,
 
-    /// The new directory
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
+    #[command(flatten)]
+    place: PlaceArgs,
 
     #[command(flatten)]
     key: OwnerKeyArgs,
@@ -58,11 +58,11 @@ pub(crate) struct RestoreArgs {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A running server needs only --data-dir: it uses its own anchor and tier, and is held to \
-        any --owner-key and --expect-head. A stopped store, or a copy, needs the flags that \
+    after_help = "A server that runs on this machine needs only --data-dir, or --data-url and the key: it uses its own anchor and tier, and is held to \
+        any --owner-key and --expect-head. Any other store, or a copy, needs the flags that \
         would open it. It is only read: no head moves, and no running server is disturbed."
 )]
-#[command(mut_arg("data_dir", |arg| arg.required(true).help("The store's directory")))]
+#[command(mut_group("place", |group| group.required(true)))]
 #[command(mut_arg("owner_key", |arg| arg.help("The store's key, if no server is running")))]
 #[command(mut_arg("danger_change_anchor", |arg| arg.hide(true)))]
 pub(crate) struct Target {
@@ -93,11 +93,10 @@ pub(crate) fn head(args: HeadArgs) -> anyhow::Result<ExitCode> {
             .context("the witness holds no head under that name")?;
         return Report::head(&record.head).show();
     }
-    let directory = args.data_dir.context("there is no --data-dir")?;
-    if let Some(report) = control::ask(&directory, &Task::Head, None)? {
+    if let Some(report) = control::ask(&Spot::named(&args.place, &args.key)?, &Task::Head, None)? {
         return report.show();
     }
-    let files = files_in(&directory, &args.key)?;
+    let files = files_in(&args.place, &args.key)?;
     let head = files
         .danger_unconfirmed_head()
         .map_err(|e| explain_offline(e, Into::into))?;
@@ -109,19 +108,19 @@ pub(crate) fn head(args: HeadArgs) -> anyhow::Result<ExitCode> {
 }
 
 pub(crate) fn restore(args: RestoreArgs) -> anyhow::Result<ExitCode> {
-    let (files, tier) = (files_in(&args.data_dir, &args.key)?, args.tier.file()?);
+    let (files, tier) = (files_in(&args.place, &args.key)?, args.tier.file()?);
     let head = match &tier {
         Some(tier) => tier.restore(&files, &args.file)?,
         None => files.restore(&args.file).map_err(store::with_remedy)?,
     };
-    ownership::hand_back(&args.data_dir, tier.as_ref())?;
+    ownership::hand_back(args.place.data_dir.as_deref(), tier.as_ref())?;
     print(&format!("{head}\n"))?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub(crate) fn backup(BackupArgs { file, target }: BackupArgs) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let (backup, open) = BackupFile::create(&file, target.directory()?)?;
+    let (backup, open) = BackupFile::create(&file, target.store.place.data_dir.as_deref())?;
     // A signal ends the wait and not the process, so that the unfinished file is removed.
     let (finished, outcome) = mpsc::channel();
     let interrupted = finished.clone();
@@ -147,20 +146,17 @@ pub(crate) fn repair(target: Target) -> anyhow::Result<ExitCode> {
 }
 
 impl Target {
-    fn directory(&self) -> anyhow::Result<&Path> {
-        (self.store.data_dir.as_deref()).context("there is no --data-dir")
-    }
-
     fn perform(&self, task: &Task, file: Option<File>) -> anyhow::Result<Report> {
+        let spot = Spot::named(&self.store.place, &self.store.key)?;
         if self.store.names_a_store()
-            && let Some(report) = control::ask(self.directory()?, &Task::Head, None)?
+            && let Some(report) = control::ask(&spot, &Task::Head, None)?
         {
             if report.status != 0 {
                 return Ok(report);
             }
             self.store.check_running(report.text.trim().parse()?)?;
         }
-        if let Some(report) = control::ask(self.directory()?, task, file.as_ref())? {
+        if let Some(report) = control::ask(&spot, task, file.as_ref())? {
             return Ok(report);
         }
         let mut files = match self.store.builder()?.inspect() {
@@ -190,9 +186,9 @@ fn is_operators_slip(problem: &FileProblem) -> bool {
     matches!(problem, Io { .. } | NewerFormat { .. } | WrongKey { .. })
 }
 
-fn files_in(directory: &Path, key: &OwnerKeyArgs) -> anyhow::Result<Builder> {
-    let builder = Store::builder().directory(directory);
-    Ok(match key.load(Some(directory))? {
+fn files_in(place: &PlaceArgs, key: &OwnerKeyArgs) -> anyhow::Result<Builder> {
+    let builder = place.add_to(Store::builder())?;
+    Ok(match key.load(place.data_dir.as_deref())? {
         Some(key) => builder.owner_key(key),
         None => builder,
     })

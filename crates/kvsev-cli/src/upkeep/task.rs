@@ -61,7 +61,7 @@ impl Task {
             (Self::Repair, _) => files.scrub().map(|scrub| match scrub.is_clean() {
                 true => Report::new(
                     0,
-                    "the files are sound, and no server has a memory to rebuild\n".into(),
+                    "the files are sound, and no server here has a memory to rebuild\n".into(),
                 ),
                 false => {
                     Report::failure("the tier has lost values, which only a backup can bring back")

@@ -18,6 +18,7 @@ const JOB_BITS: u32 = 24;
 pub(crate) struct Inventory {
     pub(super) ledger: Ledger,
     pub(super) cas_floor: u64,
+    cutoff: Cutoff,
     pub(super) tier: Option<Unopened>,
 }
 
@@ -32,8 +33,62 @@ impl Inventory {
         survey(cutoff, contents.pairs(), owner, config, now, |_, _, _| {}).map(drop)
     }
 
-    pub(crate) fn take(store: &Store, config: &Config, now: Time) -> Result<Self, StartError> {
-        let (mut cas_floor, mut items) = (store.head()?.epoch() << JOB_BITS, Vec::new());
+    /// That of `store`. A standby has `followed` it, and need not read every item again.
+    pub(crate) fn take(
+        store: &Store,
+        followed: Option<Self>,
+        config: &Config,
+        now: Time,
+    ) -> Result<Self, StartError> {
+        let read = || {
+            let (cutoff, pairs) = (store.get(Cutoff::KEY)?, store.iter().danger_mix_versions());
+            Self::of(cutoff, pairs, Owner::of(store)?, config, now)
+        };
+        let mut inventory = followed.map_or_else(read, Ok)?;
+        inventory.cas_floor = (inventory.cas_floor).max(store.head()?.epoch() << JOB_BITS);
+        Ok(inventory)
+    }
+
+    /// That of a standby's `contents`, given the `last` one.
+    pub(crate) fn follow(
+        last: Option<Self>,
+        contents: &Contents<'_>,
+        config: &Config,
+        now: Time,
+    ) -> Result<Self, StartError> {
+        if let Some((mut last, keys)) = last.zip(contents.changed_keys())
+            && keys
+                .iter()
+                .all(|key| last.amend(key, contents, now).is_some())
+        {
+            return Ok(last);
+        }
+        let (cutoff, owner) = (contents.get(Cutoff::KEY)?, Some(contents.into()));
+        Self::of(cutoff, contents.pairs(), owner, config, now)
+    }
+
+    /// `None` unless it was a plain item that changed.
+    fn amend(&mut self, key: &[u8], contents: &Contents<'_>, now: Time) -> Option<()> {
+        let Some(record) = contents.get(key).ok().filter(|_| key != Cutoff::KEY)? else {
+            self.ledger.forget(key);
+            return Some(());
+        };
+        let item = Item::decode(record).ok().filter(|item| !item.in_tier)?;
+        let is_dead = self.cutoff.is_dead(&item, now);
+        let expires = if is_dead { LONG_AGO } else { item.expires };
+        self.ledger.put(key, item.data_len(), expires, item.stored);
+        self.cas_floor = item.cas.max(self.cas_floor);
+        Some(())
+    }
+
+    fn of(
+        cutoff: Option<Vec<u8>>,
+        pairs: impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), kvsev::Error>>,
+        owner: Option<Owner>,
+        config: &Config,
+        now: Time,
+    ) -> Result<Self, StartError> {
+        let (mut cas_floor, mut items) = (0, Vec::new());
         let note = |key: &[u8], item: &Item, is_dead: bool| {
             cas_floor = item.cas.max(cas_floor);
             let expires = if is_dead { LONG_AGO } else { item.expires };
@@ -46,15 +101,7 @@ impl Inventory {
                 item.in_tier,
             ));
         };
-        let (cutoff, owner) = (store.get(Cutoff::KEY)?, Owner::of(store)?);
-        let (cutoff, tier) = survey(
-            cutoff,
-            store.iter().danger_mix_versions(),
-            owner,
-            config,
-            now,
-            note,
-        )?;
+        let (cutoff, tier) = survey(cutoff, pairs, owner, config, now, note)?;
 
         // Reads left no trace, so the dead go first, and then the items that were written first.
         items.sort_unstable_by_key(|&(age, ..)| age);
@@ -72,6 +119,7 @@ impl Inventory {
         Ok(Self {
             ledger,
             cas_floor,
+            cutoff,
             tier,
         })
     }

@@ -98,6 +98,7 @@ impl Cache {
             ledger,
             cas_floor,
             tier,
+            ..
         } = inventory;
         let tier = tier
             .map(|tier| tier.open(&store, Arc::clone(&stats)))

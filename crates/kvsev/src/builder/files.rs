@@ -1,13 +1,17 @@
 //! The builder's calls for a store that has files.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::Builder;
 use crate::annex::NewAnnex;
-use crate::disk::{Files, Replay};
-use crate::durable::backup;
+use crate::bucket::Bucket;
+use crate::disk::Replay;
+use crate::durable::{Contents, Home, Place, restore};
 use crate::error::{BadInput, Error, OpenError};
 use crate::head::Head;
+use crate::store::Store;
+use crate::witness::{Bid, Occupant};
 
 impl Builder {
     /// Keeps the store in this directory, encrypted under the [`owner_key`](Self::owner_key). Each
@@ -32,8 +36,50 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn directory(mut self, directory: impl AsRef<Path>) -> Self {
-        self.durable.directory = Some(directory.as_ref().into());
+        self.durable.place = Some(Place::Directory(directory.as_ref().into()));
         self
+    }
+
+    /// Keeps the store in object storage, in place of a [`directory`](Self::directory). A write is
+    /// acknowledged only once its record is there, and a read asks nothing of it.
+    ///
+    /// Nothing locks a bucket, so the store needs a [`witness`](Self::witness), with no interval.
+    /// [`build`](Self::build) takes it over from any running copy, and a [`standby`](Self::standby)
+    /// waits until that has gone. `docs/bucket.md` has the rules.
+    pub fn bucket(mut self, bucket: Arc<dyn Bucket>) -> Self {
+        self.durable.place = Some(Place::Bucket(bucket));
+        self
+    }
+
+    /// Copies a stopped store from the directory or bucket of `source` to this builder's, which must hold
+    /// no store, and opens it there. All other settings are this builder's.
+    ///
+    /// The source is left as it was. If it had a witness, that refuses it from now on; if not, remove it.
+    pub fn move_from(self, source: &Self) -> Result<Store, Error> {
+        self.move_from_if(source, |_| Ok(()))
+    }
+
+    /// A [`move_from`](Self::move_from) that `check` can refuse, before anything has changed.
+    #[doc(hidden)]
+    pub fn move_from_if<E: From<Error>>(
+        self,
+        source: &Self,
+        check: impl FnOnce(&Contents<'_>) -> Result<(), E>,
+    ) -> Result<Store, E> {
+        self.check_fence()?;
+        let (home, mut from) = (self.home()?, self.clone());
+        from.durable.place.clone_from(&source.durable.place);
+        let mut loaded = from.load()?.ok_or(Error::from(BadInput::NoDirectory))?;
+        from.rehearse(&mut loaded)?;
+        let seat = (loaded.home.bucket()).and_then(|_| self.witness.as_ref()?.seat());
+        if seat.is_some_and(|mut seat| seat.bid(Bid::Look) == Ok(Occupant::Another)) {
+            return Err(Error::from(OpenError::Locked(loaded.home.path().into())).into());
+        }
+        let files = from.inspect_loaded(loaded)?;
+        check(&files.contents())?;
+        files.copy_to(&home)?;
+        let _keeps_the_source_stopped = files.into_lock();
+        Ok(self.build()?)
     }
 
     /// Names the store's latest head, as [`close`](crate::Store::close) returned it.
@@ -79,15 +125,26 @@ impl Builder {
     /// **Whoever controls the disk has chosen this head.** It is worth keeping only while you know
     /// the files to be the latest, as just after a clean stop.
     pub fn danger_unconfirmed_head(&self) -> Result<Head, Error> {
-        let files = self.files()?;
-        let no_store = || OpenError::NoStore(files.directory.clone());
-        let _lock = files.lock(false)?.ok_or_else(no_store)?;
-        let replay = Replay::of_all(&files, false)?;
+        let home = self.home()?;
+        let no_store = || OpenError::NoStore(home.path().into());
+        let mut replay = Replay::default();
+        match &home {
+            Home::Directory(files) => {
+                let _lock = files.lock(false)?.ok_or_else(no_store)?;
+                replay = Replay::of_all(files, false)?;
+            }
+            Home::Bucket(objects) => {
+                let listing = objects.list()?;
+                let newest = objects.goal(&listing, None).ok_or_else(no_store)?;
+                objects.rebuild((&mut replay, false), newest, &listing)?;
+            }
+        }
         Ok(replay.heads().next_back().copied().ok_or_else(no_store)?)
     }
 
     /// Verifies a [backup](crate::Store::backup), and lays it out in the
-    /// [`directory`](Self::directory), which must hold no store. It needs the owner key, and no host.
+    /// [`directory`](Self::directory) or [`bucket`](Self::bucket), which must hold no store.
+    /// It needs the owner key, and no host.
     ///
     /// The head that it returns is the backup's own word. Opening the directory is checked like any
     /// other opening, so going back to an old backup takes a deliberate step. The restored store
@@ -95,24 +152,27 @@ impl Builder {
     ///
     /// A backup that holds a tier's values is refused: restore it through the tiered store.
     pub fn restore(&self, backup: impl AsRef<Path>) -> Result<Head, Error> {
-        backup::restore(&self.files()?, backup.as_ref(), None)
+        restore::from_backup(&self.home()?, backup.as_ref(), None)
     }
 
     /// A [`restore`](Self::restore) that lays the backup's annexed values out in `annex`.
     #[doc(hidden)]
     pub fn restore_with(&self, backup: &Path, annex: &mut dyn NewAnnex) -> Result<Head, Error> {
-        backup::restore(&self.files()?, backup, Some(annex))
+        restore::from_backup(&self.home()?, backup, Some(annex))
     }
 
-    /// Where the store lies, or is to be made.
+    /// Where a store that is to have a tier lies, or is to be made.
     #[doc(hidden)]
     pub fn named_directory(&self) -> Result<PathBuf, Error> {
-        Ok(self.files()?.directory)
+        match self.home()? {
+            Home::Directory(files) => Ok(files.directory.clone()),
+            Home::Bucket(_) => Err(BadInput::TierWithBucket.into()),
+        }
     }
 
-    fn files(&self) -> Result<Files, Error> {
-        let files = self.durable.files(self.owner.as_ref())?;
-        Ok(files.ok_or(BadInput::NoDirectory)?)
+    fn home(&self) -> Result<Home, Error> {
+        let home = self.durable.home(self.owner.as_ref())?;
+        Ok(home.ok_or(BadInput::NoDirectory)?)
     }
 }
 
@@ -120,7 +180,7 @@ impl Builder {
 #[doc(hidden)]
 impl Builder {
     /// Puts a durable store's files on a disk that a test controls.
-    pub fn danger_disk(mut self, disk: std::sync::Arc<dyn crate::disk::Disk>) -> Self {
+    pub fn danger_disk(mut self, disk: Arc<dyn crate::disk::Disk>) -> Self {
         self.durable.disk = Some(disk);
         self
     }

@@ -1,6 +1,7 @@
 //! Chooses a store's host, what it trusts and when it acknowledges.
 
 mod files;
+mod standby;
 mod start;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use snp_attach::Choice;
 use snp_mailbox::{Host, Platform};
 use snp_verify::{Crl, Policy, VcekSource};
 
+pub use self::standby::Standby;
 use crate::clock::Clock;
 use crate::durable;
 use crate::error::Error;

@@ -1,6 +1,7 @@
 //! Turns the settings into a store.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kvsev_core::lease::Leases;
 use snp_attach::{Attached, Choice, Program};
@@ -8,7 +9,7 @@ use snp_attach::{Attached, Choice, Program};
 use super::Builder;
 use crate::anchor::{Daemon, Founder, Guests, Kept};
 use crate::clock::Clock;
-use crate::durable::{Contents, Inspection, Intent, Loaded};
+use crate::durable::{Contents, Inspection, Intent, Loaded, Place};
 use crate::error::{BadInput, Error, OpenError, StartError};
 use crate::owner_key::OwnerKey;
 use crate::store::{AsyncStore, Store, unblock};
@@ -25,8 +26,12 @@ const EMBEDDED: Option<Program<'_>> = Some(Program {
 #[cfg(not(feature = "embedded-host"))]
 const EMBEDDED: Option<Program<'_>> = None;
 
+/// A bucket's primary writes on until it has seen that its seat is taken.
+const BUCKET_TRIES: u32 = 30;
+const BUCKET_PAUSE: Duration = Duration::from_millis(100);
+
 /// Why a start failed.
-enum Failure<E> {
+pub(super) enum Failure<E> {
     Store(Error),
     Caller(E),
 }
@@ -34,6 +39,15 @@ enum Failure<E> {
 impl<E, F: Into<Error>> From<F> for Failure<E> {
     fn from(error: F) -> Self {
         Self::Store(error.into())
+    }
+}
+
+impl<E: From<Error>> Failure<E> {
+    pub(super) fn into_callers(self) -> E {
+        match self {
+            Self::Store(error) => error.into(),
+            Self::Caller(error) => error,
+        }
     }
 }
 
@@ -60,8 +74,8 @@ impl Store {
 }
 
 impl Builder {
-    /// Opens the store in its [`directory`](Self::directory), and never creates one there. Without a
-    /// directory it returns an empty store in memory.
+    /// Opens the store in its [`directory`](Self::directory) or [`bucket`](Self::bucket), and never
+    /// creates one there. With neither it returns an empty store in memory.
     ///
     /// An opening stops any other copy of the store that has the same daemon or witness. One that is
     /// refused changes no file, and disturbs no such copy.
@@ -69,7 +83,7 @@ impl Builder {
         self.build_if(|_| Ok(()))
     }
 
-    /// Makes a new, empty store in its [`directory`](Self::directory).
+    /// Makes a new, empty store in its [`directory`](Self::directory) or [`bucket`](Self::bucket).
     ///
     /// It refuses if that holds a store, or if the daemon or the witness knows one of this owner key.
     pub fn create(self) -> Result<Store, Error> {
@@ -91,7 +105,7 @@ impl Builder {
     #[doc(hidden)]
     pub fn build_if<E: From<Error>>(
         self,
-        check: impl Fn(&Contents<'_>) -> Result<(), E>,
+        check: impl FnMut(&Contents<'_>) -> Result<(), E>,
     ) -> Result<Store, E> {
         self.run(Intent::Open, check)
     }
@@ -114,8 +128,11 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn inspect(&self) -> Result<Inspection, Error> {
-        let loaded = Loaded::read(&self.durable, self.owner.as_ref())?;
-        let (loaded, owner) = (loaded.zip(self.owner.as_ref())).ok_or(BadInput::NoDirectory)?;
+        self.inspect_loaded(self.load()?.ok_or(BadInput::NoDirectory)?)
+    }
+
+    pub(super) fn inspect_loaded(&self, loaded: Loaded) -> Result<Inspection, Error> {
+        let owner = self.owner.as_ref().ok_or(OpenError::NoOwnerKey)?;
         let has_daemon = matches!(self.attach.host, Choice::Daemon(_));
         let visit = has_daemon.then(|| self.founder(owner)).transpose()?;
         loaded.inspect(self.watch().as_deref(), visit, &self.clock)
@@ -124,28 +141,57 @@ impl Builder {
     fn run<E: From<Error>>(
         &self,
         intent: Intent,
-        check: impl Fn(&Contents<'_>) -> Result<(), E>,
+        check: impl FnMut(&Contents<'_>) -> Result<(), E>,
     ) -> Result<Store, E> {
-        let started = match self.start(intent, &check) {
-            // A dead process's last swap can arrive after the witness was read. If it was that, the
-            // files hold its head; if not, they are now refused for what they are.
-            Err(Failure::Store(Error::Superseded(_))) if self.durable.directory.is_some() => {
-                self.start(intent, &check)
-            }
-            started => started,
+        self.check_fence()?;
+        let (mut loaded, mut check) = (self.load()?, check);
+        let mut tries = match self.durable.place {
+            None => 1,
+            Some(Place::Directory(_)) => 2,
+            Some(Place::Bucket(_)) => BUCKET_TRIES,
         };
-        started.map_err(|failure| match failure {
-            Failure::Store(error) => error.into(),
-            Failure::Caller(error) => error,
-        })
+        loop {
+            tries -= 1;
+            match (self.start(intent, loaded.as_mut(), &mut check), &mut loaded) {
+                // A dead process's last swap can arrive after the witness was read. If it was that, the
+                // files hold its head; if not, they are now refused for what they are.
+                (Err(Failure::Store(Error::Superseded(_))), Some(loaded)) if tries > 0 => {
+                    (loaded.home.bucket()).inspect(|_| std::thread::sleep(BUCKET_PAUSE));
+                    loaded.catch_up(self.watch().as_deref())?;
+                }
+                (started, _) => return started.map_err(Failure::into_callers),
+            }
+        }
     }
 
-    fn start<E>(
+    /// Only a strict witness keeps a second copy out of a bucket.
+    pub(super) fn check_fence(&self) -> Result<(), Error> {
+        let is_fenced = self.witness.is_some() && self.witness_interval.is_none();
+        match self.durable.place {
+            Some(Place::Bucket(_)) if !is_fenced => Err(BadInput::BucketNeedsWitness.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn load(&self) -> Result<Option<Loaded>, Error> {
+        let mut loaded = Loaded::find(&self.durable, self.owner.as_ref())?;
+        (loaded.iter_mut()).try_for_each(|it| it.catch_up(self.watch().as_deref()))?;
+        Ok(loaded)
+    }
+
+    /// Tries all that could refuse a start from `loaded`.
+    pub(super) fn rehearse(&self, loaded: &mut Loaded) -> Result<(), Error> {
+        let owner = self.owner.as_ref().ok_or(OpenError::NoOwnerKey)?;
+        let (founder, mut daemon) = self.founder(owner)?;
+        (loaded.rehearse(Intent::Open, &founder, daemon.as_mut())).map(drop)
+    }
+
+    pub(super) fn start<E>(
         &self,
         intent: Intent,
-        check: &dyn Fn(&Contents<'_>) -> Result<(), E>,
+        loaded: Option<&mut Loaded>,
+        check: &mut dyn FnMut(&Contents<'_>) -> Result<(), E>,
     ) -> Result<Store, Failure<E>> {
-        let loaded = Loaded::read(&self.durable, self.owner.as_ref())?;
         let owner = self.owner.clone().map_or_else(OwnerKey::generate, Ok)?;
         let (mut founder, mut daemon) = self.founder(&owner)?;
         let (line, restored) = match loaded {
@@ -158,8 +204,9 @@ impl Builder {
                 (founder.first_line()?, None)
             }
             Some(loaded) => {
-                let rehearsed = loaded.rehearse(intent, &founder, daemon.as_mut())?;
-                check(&rehearsed.loaded.contents()).map_err(Failure::Caller)?;
+                let mut rehearsed = loaded.rehearse(intent, &founder, daemon.as_mut())?;
+                rehearsed.loaded.show(check).map_err(Failure::Caller)?;
+                rehearsed.take_seat(&founder)?;
                 let mut kept = Kept::default();
                 if let Some(daemon) = daemon {
                     kept = daemon.take_over(&mut founder.attached)?;
@@ -173,7 +220,7 @@ impl Builder {
         Ok(Store::start(founder, line, restored, self.conduct.clone())?)
     }
 
-    fn watch(&self) -> Option<Arc<Watch>> {
+    pub(super) fn watch(&self) -> Option<Arc<Watch>> {
         let interval = self.witness_interval;
         (self.witness.clone()).map(|witness| Arc::new(Watch::new(witness, interval)))
     }
@@ -186,7 +233,7 @@ impl Builder {
             true if is_shared => Leases::Local,
             _ => Leases::Off,
         };
-        let may_be_taken_over = attached.daemon().is_some() && self.durable.directory.is_some();
+        let may_be_taken_over = attached.daemon().is_some() && self.durable.place.is_some();
         let taken = match (worth, &self.witness) {
             _ if self.forgoes_leases => Leases::Off,
             // Nothing that stops this machine stops its witness.

@@ -20,21 +20,21 @@ pub struct BackupFile {
 }
 
 impl BackupFile {
-    /// Begins the backup `destination` of the store in `directory`.
-    pub fn create(destination: &Path, directory: &Path) -> Result<(Self, File), Error> {
+    /// Begins the backup `destination` of a store, which may have a `directory`.
+    pub fn create(destination: &Path, directory: Option<&Path>) -> Result<(Self, File), Error> {
         Self::create_on(Arc::new(Os), destination, directory, Os::create_file)
     }
 
     pub(crate) fn create_on<F>(
         disk: Arc<dyn Disk>,
         destination: &Path,
-        directory: &Path,
+        directory: Option<&Path>,
         create_new: impl FnOnce(&Path) -> io::Result<F>,
     ) -> Result<(Self, F), Error> {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
         let (folder, name) = (parent_of(destination), destination.file_name());
         let refuse = |why| Err(io::Error::new(ErrorKind::InvalidInput, why)).at(destination);
-        if real(folder).starts_with(real(directory)) {
+        if directory.is_some_and(|it| real(folder).starts_with(real(it))) {
             return refuse("a backup must lie outside the data directory");
         }
         if name.is_none_or(|name| name.to_str().is_some_and(is_stores_name)) {

@@ -8,14 +8,14 @@ pub(super) const FRAME: usize = 256 << 10;
 const REST: usize = 16 << 10;
 
 /// Puts a record's bytes.
-pub(super) trait Fill: FnOnce(&mut Chunker<'_>) -> Result<(), Error> {}
+pub(crate) trait Fill: FnOnce(&mut Chunker<'_>) -> Result<(), Error> {}
 
 impl<F: FnOnce(&mut Chunker<'_>) -> Result<(), Error>> Fill for F {}
 
 /// Takes each frame's plaintext.
 type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
 
-pub(super) struct Chunker<'a> {
+pub(crate) struct Chunker<'a> {
     plaintext: Vec<u8>,
     sink: Sink<'a>,
 }

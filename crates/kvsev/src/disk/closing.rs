@@ -25,7 +25,7 @@ impl Drop for Closing {
 }
 
 /// A program that drops a store may open it again at once, and must not find it locked.
-pub(super) fn wait_for(directory: &Path) {
+pub(crate) fn wait_for(directory: &Path) {
     let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
     let others = CLOSING
         .lock()

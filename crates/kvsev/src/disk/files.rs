@@ -4,20 +4,19 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::backup_file::BackupFile;
+use super::keys::Keys;
 use super::reserve::{Loan, Reserve};
 use super::sealed::{HEADER_LEN, Kind, Raw, SealedFile};
 use super::seam::{Disk, DiskFile, Os};
-use crate::error::{At, Error, FileProblem, Finding, OpenError};
+use crate::error::{At, Error, FileProblem, OpenError};
 use crate::owner_key::OwnerKey;
 
 const PARTIAL: &str = ".partial";
 
 pub(crate) struct Files {
-    disk: Arc<dyn Disk>,
+    pub(crate) disk: Arc<dyn Disk>,
     pub(crate) directory: PathBuf,
-    owner: OwnerKey,
-    pub(crate) store_id: [u8; 32],
+    pub(crate) keys: Keys,
     pub(crate) reserve: Arc<Reserve>,
 }
 
@@ -92,8 +91,7 @@ impl Files {
             reserve: Arc::new(Reserve::new(disk.is_none().then_some(&directory))),
             disk: disk.unwrap_or_else(|| Arc::new(Os)),
             directory,
-            store_id: owner.store_id(),
-            owner,
+            keys: Keys::new(owner),
         })
     }
 
@@ -209,51 +207,25 @@ impl Files {
     }
 
     fn raw(&self, file: Box<dyn DiskFile>, path: &Path, kind: Kind) -> Raw {
-        let reserve = (parent_of(path) == self.directory).then(|| self.reserve.clone());
+        let reserve = self.reserve.clone();
         Raw {
-            file: file.into(),
-            path: path.into(),
-            kind,
-            reserve: reserve.unwrap_or_default(),
+            reserve,
+            ..Raw::new(file.into(), path, kind)
         }
     }
 
     /// Each call derives the file's key anew.
     pub(crate) fn open(&self, path: &Path, kind: Kind, writes: bool) -> Result<SealedFile, Error> {
-        let file = match self.disk.open(path, writes) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(FileProblem::Missing.at(path)),
-            file => file.at(path),
-        };
-        SealedFile::open(self.raw(file?, path, kind), &self.owner, self.store_id)
+        let file = self.disk.open(path, writes).found_at(path)?;
+        self.keys.open(self.raw(file, path, kind))
     }
 
     pub(super) fn log(&self, number: u64, writes: bool) -> Result<SealedFile, Error> {
         self.open(&self.path(Kind::Log, number), Kind::Log, writes)
     }
 
-    /// Syncs `file`, and gives it as a later process would see it.
-    pub(crate) fn reread(&self, file: &SealedFile) -> Result<SealedFile, Error> {
-        file.sync()?;
-        SealedFile::open(file.raw.clone(), &self.owner, self.store_id)
-    }
-
     pub(crate) fn check_absent(&self, path: &Path) -> Result<(), Error> {
         check_absent(&*self.disk, path)
-    }
-
-    /// Gives the empty file `raw` its header and its key.
-    pub(crate) fn seal(
-        &self,
-        raw: Box<dyn DiskFile>,
-        path: &Path,
-        kind: Kind,
-    ) -> Result<SealedFile, Error> {
-        // A file under a garbled key would read back well, and never again.
-        let owner = self.owner.clone();
-        if owner.store_id() != self.store_id {
-            return Err(Finding::OwnerKey.into());
-        }
-        SealedFile::create(self.raw(raw, path, kind), &owner, self.store_id)
     }
 
     /// Begins one of this directory's files.
@@ -261,33 +233,12 @@ impl Files {
         let path = self.directory.join(kind.name(number) + PARTIAL);
         let _ = self.disk.remove_file(&path);
         let raw = self.reserve.drawing(0, || self.disk.create_new(&path));
-        let file = self.seal(raw.at(&path)?, &path, kind);
+        let file = self.keys.seal(self.raw(raw.at(&path)?, &path, kind));
         Ok(Partial {
             files: self,
             file: file.inspect_err(|_| _ = self.disk.remove_file(&path))?,
             destination: self.path(kind, number),
         })
-    }
-
-    /// Has `write` fill a new file outside the directory, which appears as `path` if that succeeds.
-    pub(crate) fn back_up_to<T>(
-        &self,
-        path: &Path,
-        write: impl FnOnce(Box<dyn DiskFile>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let (disk, create) = (self.disk.clone(), |path: &Path| self.disk.create_new(path));
-        let (name, file) = BackupFile::create_on(disk, path, &self.directory, create)?;
-        let written = write(file)?;
-        name.publish().map(|()| written)
-    }
-
-    /// Sets `bytes` of the disk aside, or fails as a full disk does.
-    pub(crate) fn keep_room(&self, bytes: u64) -> Result<(), Error> {
-        self.reserve.keep(bytes).at(&self.directory)
-    }
-
-    pub(crate) fn check_room(&self, bytes: u64) -> Result<(), Error> {
-        self.reserve.check_room(bytes).at(&self.directory)
     }
 
     /// Removes the files before snapshot `first`, and those that were left unfinished.

@@ -1,15 +1,17 @@
-//! The end of the log, where records are added.
+//! The end of a directory's log, where records are added.
 //!
-//! A record is synced before any anchor moves to its head. Once that head is sealed, a mark follows
-//! it, which the next record's sync makes last. The mark decides nothing, but tells a damaged record
-//! from one that a crash tore.
+//! Once a record's head is sealed, a mark follows it, which the next record's sync makes last. The
+//! mark decides nothing, but tells a damaged record from one that a crash tore.
 
-use ring::rand::{SecureRandom, SystemRandom};
+use std::sync::Arc;
+
 use zerocopy::IntoBytes;
 
 use super::files::Files;
+use super::log::{Begun, Log};
 use super::record::Record;
-use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile, Unfinished};
+use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile};
+use crate::entropy;
 use crate::error::{Error, Finding};
 use crate::head::Head;
 
@@ -28,6 +30,7 @@ impl Default for Position {
 }
 
 pub(crate) struct Journal {
+    files: Arc<Files>,
     file: SealedFile,
     /// The end of all that counts.
     end: Position,
@@ -39,40 +42,27 @@ pub(crate) struct Journal {
     is_untidy: bool,
     /// Whether the next log may exist. Records must then go there.
     must_rotate: bool,
-    /// The bytes of records since the last snapshot began.
-    pub(crate) backlog: u64,
-}
-
-/// A record that lacks only its head.
-pub(crate) struct Begun {
-    start: u64,
-    part: Unfinished,
-}
-
-impl Begun {
-    /// Whether a part of it has been written, and is worth a sync of its own.
-    pub(crate) fn is_large(&self) -> bool {
-        self.part.cursor.offset > self.start
-    }
+    backlog: u64,
 }
 
 impl Journal {
     /// Begins the empty log `log`.
-    pub(crate) fn create(files: &Files, log: u64) -> Result<Self, Error> {
+    pub(crate) fn create(files: &Arc<Files>, log: u64) -> Result<Self, Error> {
         Self::create_noting(files, log, &mut false)
     }
 
-    fn create_noting(files: &Files, log: u64, may_exist: &mut bool) -> Result<Self, Error> {
+    fn create_noting(files: &Arc<Files>, log: u64, may_exist: &mut bool) -> Result<Self, Error> {
         let partial = files.create(Kind::Log, log)?;
-        files.reread(&partial.file)?;
+        files.keys.reread(&partial.file)?;
         *may_exist = true;
         partial.publish()?;
         let offset = HEADER_LEN;
         Self::at(files, Position { log, offset }, None)
     }
 
-    fn at(files: &Files, end: Position, last_mark: Option<u64>) -> Result<Self, Error> {
+    fn at(files: &Arc<Files>, end: Position, last_mark: Option<u64>) -> Result<Self, Error> {
         Ok(Self {
+            files: files.clone(),
             file: files.log(end.log, true)?,
             end,
             last_record: end.offset,
@@ -84,7 +74,11 @@ impl Journal {
     }
 
     /// Goes on at `end` in a log that an earlier process wrote, and drops what follows.
-    pub(super) fn resume(files: &Files, end: Position, mark: Option<u64>) -> Result<Self, Error> {
+    pub(super) fn resume(
+        files: &Arc<Files>,
+        end: Position,
+        mark: Option<u64>,
+    ) -> Result<Self, Error> {
         let mut journal = Self::at(files, end, mark)?;
         // What that process failed to sync may still read well, but only from the cache.
         let mut buffer = vec![0; 64 << 10];
@@ -102,52 +96,22 @@ impl Journal {
         Ok(journal)
     }
 
-    /// The end of the last sealed record. The bytes before it never change again.
-    pub(crate) fn sealed_end(&self) -> Position {
-        let offset = self.last_mark.unwrap_or(HEADER_LEN);
-        Position { offset, ..self.end }
-    }
-
-    /// Adds a record, syncs it, and reads it back. After an error, it is not in the log.
-    pub(crate) fn append(
-        &mut self,
-        files: &Files,
-        head: &Head,
-        record: &Record<'_>,
-    ) -> Result<(), Error> {
-        let begun = self.begin(files, record)?;
-        self.finish(files, begun, head, record)
-    }
-
-    /// Has the disk take `len` bytes where the next record goes, and drops them. After a crash they
-    /// are a torn tail.
-    pub(crate) fn rehearse(&mut self, files: &Files, len: usize, syncs: bool) -> Result<(), Error> {
-        let start = self.next_record(files)?;
-        let taken = (self.take(files, len, syncs)).and_then(|()| self.file.set_len(start));
-        taken.inspect_err(|_| self.retract())
-    }
-
-    /// With `syncs`, it takes each step that [`finish`](Self::finish) does.
-    fn take(&self, files: &Files, len: usize, syncs: bool) -> Result<(), Error> {
-        let (start, noise) = (self.end.offset, &mut vec![0; len]);
-        // A record is ciphertext, which no file system can compress.
-        SystemRandom::new()
-            .fill(noise)
-            .map_err(|_| Error::NoEntropy)?;
-        self.file.raw.write(noise, start)?;
+    fn take(&self, len: usize, syncs: bool) -> Result<(), Error> {
+        let (start, noise) = (self.end.offset, entropy::noise(len)?);
+        self.file.raw.write(&noise, start)?;
         if syncs {
             self.file.sync()?;
-            let (found, mut copy) = (files.log(self.end.log, false)?, vec![0; noise.len()]);
-            if !found.raw.read(&mut copy, start)? || copy != *noise {
+            let (found, mut copy) = (self.files.log(self.end.log, false)?, vec![0; len]);
+            if !found.raw.read(&mut copy, start)? || copy != noise {
                 return Err(Finding::Written.into());
             }
         }
         Ok(())
     }
 
-    fn next_record(&mut self, files: &Files) -> Result<u64, Error> {
+    fn next_record(&mut self) -> Result<u64, Error> {
         if self.must_rotate {
-            self.rotate(files)?;
+            self.rotate()?;
         } else if self.is_untidy {
             self.flush()?;
         }
@@ -160,33 +124,28 @@ impl Journal {
         Ok(start)
     }
 
-    /// The first half of [`append`](Self::append). If the second never comes, nothing was added.
-    pub(crate) fn begin(&mut self, files: &Files, record: &Record<'_>) -> Result<Begun, Error> {
-        let start = self.next_record(files)?;
+    fn write_mark(&self, offset: u64) -> Result<(), Error> {
+        self.file.raw.write(&self.file.mark()?, offset)
+    }
+}
+
+impl Log for Journal {
+    fn begin(&mut self, record: &Record<'_>) -> Result<Begun, Error> {
+        let start = self.next_record()?;
         let part = self.file.begin_record(start, |out| record.encode(out));
         let part = part.inspect_err(|_| self.retract())?;
-        self.is_untidy = part.cursor.offset > start;
-        Ok(Begun { start, part })
+        let is_large = part.cursor.offset > start;
+        self.is_untidy = is_large;
+        Ok(Begun { part, is_large })
     }
 
-    /// Syncs what has been begun, so that finishing it takes less time.
-    pub(crate) fn sync_begun(&mut self) -> Result<(), Error> {
-        self.file.sync().inspect_err(|_| self.retract())
-    }
-
-    pub(crate) fn finish(
-        &mut self,
-        files: &Files,
-        Begun { start, part }: Begun,
-        head: &Head,
-        record: &Record<'_>,
-    ) -> Result<(), Error> {
-        let head = head.0.as_bytes();
-        let end = self.file.finish_record(part, head).and_then(|end| {
+    fn finish(&mut self, begun: Begun, head: &Head, record: &Record<'_>) -> Result<(), Error> {
+        let (start, head) = (begun.part.start, head.0.as_bytes());
+        let end = self.file.finish_record(begun.part, head).and_then(|end| {
             self.file.sync()?;
             // The key, the plaintext and the ciphertext have all been through memory. So the record
             // is read as a later process would read it: by name, and under a key derived anew.
-            let found = files.log(self.end.log, false)?;
+            let found = self.files.log(self.end.log, false)?;
             let is_same = found.holds_record(start, |out| record.encode(out), head)?;
             (is_same.then_some(end)).ok_or_else(|| Finding::Written.into())
         });
@@ -196,15 +155,28 @@ impl Journal {
         Ok(())
     }
 
-    /// Takes back the last record, whose head no anchor has or will ever have.
-    pub(crate) fn retract(&mut self) {
+    /// After a crash, the bytes are a torn tail.
+    fn rehearse(&mut self, _: &Head, len: usize, syncs: bool) -> Result<(), Error> {
+        let start = self.next_record()?;
+        let taken = (self.take(len, syncs)).and_then(|()| self.file.set_len(start));
+        taken.inspect_err(|_| self.retract())
+    }
+
+    fn backlog(&mut self) -> &mut u64 {
+        &mut self.backlog
+    }
+
+    fn sync_begun(&mut self) -> Result<(), Error> {
+        self.file.sync().inspect_err(|_| self.retract())
+    }
+
+    fn retract(&mut self) {
         (self.end.offset, self.is_untidy) = (self.last_record, true);
         // If this fails, the next record waits for it.
         let _ = self.flush();
     }
 
-    /// Notes that the last record's head is sealed.
-    pub(crate) fn mark(&mut self) {
+    fn mark(&mut self) {
         let offset = self.end.offset;
         self.last_mark = Some(offset);
         self.end.offset += MARK_LEN as u64;
@@ -212,12 +184,7 @@ impl Journal {
         self.is_untidy |= self.write_mark(offset).is_err();
     }
 
-    fn write_mark(&self, offset: u64) -> Result<(), Error> {
-        self.file.raw.write(&self.file.mark()?, offset)
-    }
-
-    /// Makes the file on the disk hold all that counts, and nothing else.
-    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+    fn flush(&mut self) -> Result<(), Error> {
         if std::mem::replace(&mut self.is_untidy, true) {
             self.file.set_len(self.end.offset)?;
             // A sync that failed may have given up on it.
@@ -230,16 +197,21 @@ impl Journal {
         Ok(())
     }
 
-    /// Goes on in the next log, and returns its number. No record may be waiting for its seal.
-    pub(crate) fn rotate(&mut self, files: &Files) -> Result<u64, Error> {
+    fn rotate(&mut self) -> Result<u64, Error> {
         self.flush()?;
+        let (files, log) = (&self.files, self.end.log + 1);
         // If this number was garbled or rolled back, the new log would replace one that counts.
         if !self.must_rotate {
-            files.check_absent(&files.path(Kind::Log, self.end.log + 1))?;
+            files.check_absent(&files.path(Kind::Log, log))?;
         }
-        let next = Self::create_noting(files, self.end.log + 1, &mut self.must_rotate)?;
+        let next = Self::create_noting(files, log, &mut self.must_rotate)?;
         let backlog = self.backlog;
         *self = Self { backlog, ..next };
         Ok(self.end.log)
+    }
+
+    fn sealed_end(&self) -> Position {
+        let offset = self.last_mark.unwrap_or(HEADER_LEN);
+        Position { offset, ..self.end }
     }
 }

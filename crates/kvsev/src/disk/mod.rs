@@ -3,9 +3,9 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | The file system, its stand-in for tests, and the space that is kept on it | `seam`, `reserve`, `closing` |
-//! | Encrypted records, in files that appear whole | `chunker`, `sealed`, `files`, `backup_file` |
+//! | Encrypted records, in files that appear whole | `chunker`, `sealed`, `keys`, `files`, `backup_file` |
 //! | What the records say | `record`, `snapshot` |
-//! | The log, written and read | `journal`, `replay` |
+//! | The log, written and read | `log`, `journal`, `replay`, `reading` |
 //!
 //! Nothing here knows which version is the latest. That takes an anchor.
 
@@ -16,6 +16,9 @@ mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod journal;
+mod keys;
+mod log;
+mod reading;
 mod record;
 mod replay;
 mod reserve;
@@ -25,9 +28,13 @@ pub(crate) mod snapshot;
 
 pub use self::backup_file::BackupFile;
 pub(crate) use self::files::Files;
-pub(crate) use self::journal::{Begun, Journal};
+pub(crate) use self::journal::Journal;
+pub(crate) use self::keys::Keys;
+pub(crate) use self::log::{Begun, Log};
 pub(crate) use self::record::Record;
 pub(crate) use self::replay::{Replay, Stage};
-pub(crate) use self::sealed::{Kind, SealedFile};
+pub(crate) use self::reserve::Reserve;
+pub(crate) use self::sealed::{HEADER_LEN, Kind, Raw, SealedFile};
+pub(crate) use self::seam::Os;
 #[cfg_attr(not(feature = "danger-tamper"), allow(unreachable_pub, unused_imports))]
 pub use self::seam::{Disk, DiskFile};

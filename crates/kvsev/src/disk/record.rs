@@ -28,7 +28,7 @@ pub(crate) enum Record<'a> {
 
 impl<'a> Record<'a> {
     /// Puts all but the head, which comes last so that the rest can be written while it is computed.
-    pub(super) fn encode(&self, out: &mut Chunker<'_>) -> Result<(), Error> {
+    pub(crate) fn encode(&self, out: &mut Chunker<'_>) -> Result<(), Error> {
         let (clear_first, list) = match self {
             Self::NewLine(terms) => {
                 out.put(&[NEW_LINE])?;
@@ -50,7 +50,7 @@ impl<'a> Record<'a> {
         Ok(())
     }
 
-    pub(super) fn decode(bytes: &'a [u8]) -> Option<(Head, Self)> {
+    pub(crate) fn decode(bytes: &'a [u8]) -> Option<(Head, Self)> {
         let (rest, head) = auth_protocol::Head::read_from_suffix(bytes).ok()?;
         let (&kind, mut rest) = rest.split_first()?;
         let clear_first = match kind {

@@ -1,4 +1,4 @@
-//! Rebuilds a store from its files.
+//! Rebuilds a store from a snapshot and the records after it.
 //!
 //! The records after the last mark may or may not have been sealed. They are checked but not
 //! applied, so that an anchor can still choose among them.
@@ -8,10 +8,10 @@ use kvsev_core::open::History;
 use kvsev_core::write::Change;
 use kvsev_merkle::Map;
 
-use super::files::{Files, Listing};
-use super::journal::{Journal, Position};
+use super::files::Listing;
+use super::journal::Position;
 use super::record::Record;
-use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile};
+use super::sealed::SealedFile;
 use super::snapshot;
 use crate::anchor::{LineTerms, Ties};
 use crate::error::{Error, FileProblem};
@@ -30,7 +30,7 @@ pub(crate) struct Unmarked {
     /// The unmarked record that it follows, if it does not follow the sealed head.
     parent: Option<usize>,
     change: Option<Change>,
-    end: u64,
+    pub(super) end: u64,
 }
 
 #[derive(Default)]
@@ -45,38 +45,38 @@ pub(crate) struct Replay {
     /// What is wrong with the bytes at the end of the last log, if a crash may have left them.
     pub(crate) torn_tail: Option<Error>,
     pub(crate) snapshot_bytes: u64,
-    listing: Option<Listing>,
-    at: Position,
-    last_mark: Option<u64>,
-    backlog: u64,
+    pub(crate) backlog: u64,
+    /// The keys that [`advance`](Self::advance) has written since this was last emptied. With `None`, any
+    /// pair may have changed.
+    pub(crate) changed: Option<Vec<Vec<u8>>>,
+    /// How far a directory has been read.
+    pub(super) listing: Option<Listing>,
+    pub(super) at: Position,
+    pub(super) last_mark: Option<u64>,
 }
 
 impl Replay {
-    /// Reads the newest snapshot. Without `builds_map`, the logs are not hashed to their roots.
-    pub(crate) fn begin(files: &Files, builds_map: bool) -> Result<Self, Error> {
-        let mut replay = Self::default();
-        (replay.listing, replay.builds_map) = (files.list()?, builds_map);
-        if let Some(first @ 1..) = replay.listing.map(|listing| listing.first) {
-            let file = files.open(&files.path(Kind::Snapshot, first), Kind::Snapshot, false)?;
-            let reader = snapshot::Reader::begin(&file)?;
+    /// Without `builds_map`, the records after `snapshot` are not hashed to their roots.
+    pub(crate) fn of(snapshot: Option<&SealedFile>, builds_map: bool) -> Result<Self, Error> {
+        let mut replay = Self {
+            builds_map,
+            ..Self::default()
+        };
+        if let Some(file) = snapshot {
+            let reader = snapshot::Reader::begin(file)?;
             match builds_map {
                 true => replay.map = reader.load()?,
                 false => reader.check()?,
             }
             replay.sealed = Some(reader.prologue.stage);
-            replay.earlier = reader.prologue.earlier;
-            (replay.at.log, replay.snapshot_bytes) = (first, file.size()?);
+            (replay.earlier, replay.snapshot_bytes) = (reader.prologue.earlier, file.size()?);
         }
         Ok(replay)
     }
 
-    /// Reads all the logs of a store that is not running.
-    pub(crate) fn of_all(files: &Files, builds_map: bool) -> Result<Self, Error> {
-        let mut replay = Self::begin(files, builds_map)?;
-        if let Some(Listing { last, .. }) = replay.listing {
-            replay.read(files, last, None)?;
-        }
-        Ok(replay)
+    /// The head of the version in the map.
+    pub(crate) fn head(&self) -> Option<Head> {
+        self.sealed.as_ref().map(|stage| stage.head)
     }
 
     /// What may be the latest. An unmarked record may have been acknowledged, and have lost only its mark.
@@ -107,68 +107,24 @@ impl Replay {
         (self.sealed.as_ref()).map_or_else(Ties::default, |stage| stage.line.ties())
     }
 
-    /// Fails if the log that was read last cannot be written to.
-    pub(crate) fn check_writable(&self, files: &Files) -> Result<(), Error> {
-        let open = |_| files.log(self.at.log, true);
-        self.listing.map(open).transpose().map(drop)
-    }
-
-    /// Reads on to `end`, where a running store's last sealed record ends.
-    pub(crate) fn read_to(&mut self, files: &Files, end: Position) -> Result<(), Error> {
-        self.read(files, end.log, Some(end.offset))
-    }
-
-    fn read(&mut self, files: &Files, last: u64, end: Option<u64>) -> Result<(), Error> {
-        loop {
-            let file = files.log(self.at.log, false)?;
-            let is_last = self.at.log >= last;
-            let end = end.filter(|_| is_last);
-            let flaw = self.read_log(&file, end.map_or_else(|| file.size(), Ok)?)?;
-            match flaw {
-                Some(flaw) if !is_last || end.is_some() || self.was_marked(&file)? => {
-                    return Err(flaw);
-                }
-                flaw if is_last => {
-                    self.torn_tail = flaw;
-                    return Ok(());
-                }
-                _ => {}
-            }
-            self.unmarked.clear();
-            (self.at.log, self.at.offset) = (self.at.log + 1, HEADER_LEN);
-            self.last_mark = None;
+    /// Applies a record that is known to be sealed.
+    pub(crate) fn advance(&mut self, head: Head, record: Record<'_>) -> Result<(), FileProblem> {
+        if let Record::Renewal { clear_first, list } = &record {
+            self.changed.take_if(|_| *clear_first);
+            let keys = || list.iter().map(|write| write.key.to_vec());
+            self.changed.iter_mut().for_each(|all| all.extend(keys()));
         }
+        self.take(head, record, 0)?;
+        self.settle(self.unmarked.len() - 1);
+        Ok(())
     }
 
-    /// Reads up to `end`, or to the first flaw, which it returns. An error is the disk's own.
-    fn read_log(&mut self, file: &SealedFile, end: u64) -> Result<Option<Error>, Error> {
-        let (mut plaintext, mut next_bytes) = (Vec::new(), [0; MARK_LEN]);
-        let mark = file.mark()?;
-        while self.at.offset < end {
-            let offset = self.at.offset;
-            if let Some(last) = self.unmarked.len().checked_sub(1)
-                && file.raw.read(&mut next_bytes, offset)?
-                && next_bytes == mark
-            {
-                self.settle(last);
-                (self.last_mark, self.at.offset) = (Some(offset), offset + MARK_LEN as u64);
-                continue;
-            }
-            let record_end = file.read_record(offset, &mut plaintext)?;
-            let record = record_end.and_then(|end| Some((end, Record::decode(&plaintext)?)));
-            let Some((record_end, (head, record))) = record else {
-                return Ok(Some(file.damaged(offset)));
-            };
-            if let Err(problem) = self.take(head, record, record_end) {
-                return Ok(Some(problem.at(&file.raw.path)));
-            }
-            self.backlog += record_end - offset;
-            self.at.offset = record_end;
-        }
-        Ok(None)
-    }
-
-    fn take(&mut self, head: Head, record: Record<'_>, end: u64) -> Result<(), FileProblem> {
+    pub(super) fn take(
+        &mut self,
+        head: Head,
+        record: Record<'_>,
+        end: u64,
+    ) -> Result<(), FileProblem> {
         let epoch = head.epoch();
         let out_of_sequence = FileProblem::OutOfSequence { epoch };
         let (line, parent, change) = match record {
@@ -203,28 +159,6 @@ impl Replay {
         Ok(())
     }
 
-    /// Whether there is a mark in what could not be read, or one with a flipped bit at its start.
-    fn was_marked(&self, file: &SealedFile) -> Result<bool, Error> {
-        const WINDOW: usize = 1 << 20;
-        let (mark, size) = (file.mark()?, file.size()?);
-        for offset in (self.at.offset..size).step_by(WINDOW) {
-            let left = usize::try_from(size - offset).unwrap_or(usize::MAX);
-            let mut bytes = vec![0; left.min(WINDOW + mark.len())];
-            file.raw.read(&mut bytes, offset)?;
-            if bytes.windows(mark.len()).any(|window| window == mark) {
-                return Ok(true);
-            }
-            // A crash may leave zeros in place of a mark's first or last bytes.
-            if offset == self.at.offset && bytes.len() >= mark.len() {
-                let wrong = Vec::from_iter(bytes.iter().zip(mark).filter(|(a, b)| *a != b));
-                if matches!(wrong[..], [(&found, _)] if found != 0) {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
-    }
-
     /// Applies an unmarked record and those that it follows, and forgets the others.
     pub(crate) fn settle(&mut self, index: usize) {
         let ancestry = std::iter::successors(Some(index), |&index| self.unmarked[index].parent);
@@ -238,35 +172,5 @@ impl Replay {
             }
         }
         self.unmarked.clear();
-    }
-
-    /// Goes on after every whole record. An anchor may yet move to any of them.
-    pub(crate) fn journal_after_all(&self, files: &Files) -> Result<Journal, Error> {
-        self.journal(files, self.at.offset)
-    }
-
-    /// Goes on after this unmarked record, which gets its mark, or else after the last mark.
-    pub(crate) fn journal_after(
-        &self,
-        files: &Files,
-        last: Option<usize>,
-    ) -> Result<Journal, Error> {
-        let Some(last) = last else {
-            let after_mark = self.last_mark.map(|at| at + MARK_LEN as u64);
-            return self.journal(files, after_mark.unwrap_or(HEADER_LEN));
-        };
-        let mut journal = self.journal(files, self.unmarked[last].end)?;
-        journal.mark();
-        Ok(journal)
-    }
-
-    fn journal(&self, files: &Files, offset: u64) -> Result<Journal, Error> {
-        let mut journal = match self.listing {
-            Some(_) => Journal::resume(files, Position { offset, ..self.at }, self.last_mark)?,
-            None => files.sync().and_then(|()| Journal::create(files, 0))?,
-        };
-        journal.backlog = self.backlog;
-        files.trim(self.listing.map_or(0, |listing| listing.first))?;
-        Ok(journal)
     }
 }

@@ -22,7 +22,7 @@ const AHEAD: u64 = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Reserve {
-    /// `None` on a test's disk, and for a backup.
+    /// `None` on a test's disk, and for a backup or a bucket.
     directory: Option<PathBuf>,
     space: Mutex<Space>,
 }

@@ -4,7 +4,7 @@
 //! a counter would lie in memory, and be rewound with it.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -19,7 +19,7 @@ use crate::entropy;
 use crate::error::{At, Error, FileProblem, VERSION};
 use crate::owner_key::OwnerKey;
 
-pub(super) const HEADER_LEN: u64 = size_of::<Header>() as u64;
+pub(crate) const HEADER_LEN: u64 = size_of::<Header>() as u64;
 pub(super) const MARK_LEN: usize = 16;
 
 /// Set in the length of a record's last frame.
@@ -69,7 +69,7 @@ impl Header {
 
 /// A file as the disk has it.
 #[derive(Clone)]
-pub(super) struct Raw {
+pub(crate) struct Raw {
     pub(super) file: Arc<dyn DiskFile>,
     pub(super) path: PathBuf,
     pub(super) kind: Kind,
@@ -106,7 +106,8 @@ impl Cursor {
 }
 
 /// A record that lacks its last frame.
-pub(super) struct Unfinished {
+pub(crate) struct Unfinished {
+    pub(super) start: u64,
     pub(super) cursor: Cursor,
     rest: Vec<u8>,
 }
@@ -166,7 +167,7 @@ impl SealedFile {
         }
     }
 
-    pub(super) fn damaged(&self, offset: u64) -> Error {
+    pub(crate) fn damaged(&self, offset: u64) -> Error {
         FileProblem::Damaged { offset }.at(&self.raw.path)
     }
 
@@ -188,17 +189,21 @@ impl SealedFile {
     }
 
     /// Writes all but a little of what `fill` puts.
-    pub(super) fn begin_record(&self, offset: u64, fill: impl Fill) -> Result<Unfinished, Error> {
+    pub(crate) fn begin_record(&self, offset: u64, fill: impl Fill) -> Result<Unfinished, Error> {
         let (mut cursor, mut frame) = (Cursor::at(offset), Vec::new());
         let rest = Chunker::run(fill, &mut |plaintext| {
             self.write_frame(&mut cursor, plaintext, 0, &mut frame)
         })?;
-        Ok(Unfinished { cursor, rest })
+        Ok(Unfinished {
+            start: offset,
+            cursor,
+            rest,
+        })
     }
 
     /// Ends a record with the few bytes of `trailer`, and returns where it ends.
-    pub(super) fn finish_record(&self, record: Unfinished, trailer: &[u8]) -> Result<u64, Error> {
-        let Unfinished { mut cursor, rest } = record;
+    pub(crate) fn finish_record(&self, record: Unfinished, trailer: &[u8]) -> Result<u64, Error> {
+        let (mut cursor, rest) = (record.cursor, record.rest);
         let plaintext = [&rest, trailer].concat();
         self.write_frame(&mut cursor, &plaintext, LAST, &mut Vec::new())?;
         Ok(cursor.offset)
@@ -261,7 +266,7 @@ impl SealedFile {
     /// Replaces `plaintext` by the record at `offset`. Returns its end, if it is whole and authentic.
     ///
     /// Memory grows only by frames that are authentic.
-    pub(super) fn read_record(
+    pub(crate) fn read_record(
         &self,
         offset: u64,
         plaintext: &mut Vec<u8>,
@@ -278,7 +283,7 @@ impl SealedFile {
     }
 
     /// Whether the record at `offset` is authentic, and holds just what `fill` puts and `trailer`.
-    pub(super) fn holds_record(
+    pub(crate) fn holds_record(
         &self,
         offset: u64,
         fill: impl Fill,
@@ -297,6 +302,16 @@ impl SealedFile {
 }
 
 impl Raw {
+    /// A file outside any store's directory, which errors call `path`.
+    pub(crate) fn new(file: Arc<dyn DiskFile>, path: &Path, kind: Kind) -> Self {
+        Self {
+            file,
+            path: path.into(),
+            kind,
+            reserve: Arc::default(),
+        }
+    }
+
     pub(super) fn write(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {
         (self.reserve.write(&*self.file, bytes, offset)).at(&self.path)
     }

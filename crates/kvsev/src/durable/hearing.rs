@@ -1,21 +1,27 @@
-//! Reads a directory, and hears what its anchors say of it. Nothing here changes anything.
+//! Hears what the anchors say of a store's files. Nothing here changes anything.
 
 use kvsev_core::open::{Authority, Conflict, Objection, Place, Verdict};
 
-use super::settings::Settings;
+use super::{Home, Settings};
 use crate::anchor::{Charter, Founder, Guests};
-use crate::disk::{Files, Replay};
-use crate::error::{Cause, Error, OpenError, Opened, StartError};
+use crate::annex;
+use crate::disk::Replay;
+use crate::error::{BadInput, Cause, Error, OpenError, Opened, StartError};
 use crate::head::Head;
-use crate::owner_key::OwnerKey;
+use crate::lag::Lag;
+use crate::witness::{Incumbency, Reading, Watch};
 
-/// A directory that is locked and read, with nothing yet to vouch for it.
+/// A directory that is locked and read, or a bucket that is read, with nothing yet to vouch for it.
 pub(crate) struct Loaded {
     pub(super) settings: Settings,
-    pub(super) files: Files,
+    pub(crate) home: Home,
     /// `None` if there is no directory.
     pub(super) lock: Option<Box<dyn Send + Sync>>,
-    pub(super) replay: Replay,
+    pub(crate) replay: Replay,
+    /// What the witness held when the bucket was read. A running primary has since gone on.
+    pub(super) reading: Option<Reading>,
+    pub(crate) seat: Option<Incumbency>,
+    pub(crate) lag: Lag,
 }
 
 /// A kept guest that has proved that it holds one of the last heads in the files.
@@ -34,29 +40,6 @@ pub(super) struct Inquest {
 }
 
 impl Loaded {
-    /// `None` for a store in memory.
-    pub(crate) fn read(settings: &Settings, key: Option<&OwnerKey>) -> Result<Option<Self>, Error> {
-        let Some(files) = settings.files(key)? else {
-            return Ok(None);
-        };
-        let lock = files.lock(false)?;
-        if (settings.expected).is_some_and(|head| head.store_id() != files.store_id) {
-            // A wrong key is the likelier cause, and the files can tell.
-            if lock.is_some() {
-                files.list()?;
-            }
-            return Err(OpenError::OtherStore(Authority::NamedHead).into());
-        }
-        let replay = lock.as_ref().map(|_| Replay::of_all(&files, true));
-        let replay = replay.transpose()?.unwrap_or_default();
-        Ok(Some(Self {
-            settings: settings.clone(),
-            files,
-            lock,
-            replay,
-        }))
-    }
-
     /// Finds the guest with the latest head, and fails if one claims a head that the files lack.
     ///
     /// A claim that nothing proves is enough to refuse: the host could deny service anyway.
@@ -70,7 +53,9 @@ impl Loaded {
         let mut claims = Vec::from_iter(claims.filter_map(|(guest, head)| Some((guest, head?))));
         // A VM from before the last sealed epoch was left behind when the store moved.
         let sealed = self.sealed_epoch().unwrap_or(0);
-        claims.retain(|(_, head)| head.store_id() == self.files.store_id && head.epoch() >= sealed);
+        claims.retain(|(_, head)| {
+            head.store_id() == self.home.keys().store_id && head.epoch() >= sealed
+        });
         claims.sort_by_key(|(_, head)| head.epoch());
         let Some((guest, head)) = claims.pop() else {
             return Ok(inquest);
@@ -109,7 +94,7 @@ impl Loaded {
         witnessed: Option<Head>,
         inquest: &Inquest,
     ) -> Result<Option<Verdict>, Error> {
-        if witnessed.is_some_and(|head| head.store_id() != self.files.store_id) {
+        if witnessed.is_some_and(|head| head.store_id() != self.home.keys().store_id) {
             return Err(OpenError::OtherStore(Authority::Witness).into());
         }
         let heads = [
@@ -121,8 +106,17 @@ impl Loaded {
         (self.replay.history().judge(&given)).map_err(|objection| self.refusal(objection))
     }
 
+    pub(super) fn reading_of(&self, witness: Option<&Watch>) -> Result<Option<Reading>, Error> {
+        let read = |witness: &Watch| self.reading.map_or_else(|| witness.turn().read(), Ok);
+        witness.map(read).transpose()
+    }
+
+    pub(super) fn check_has_no_tier(&self) -> Result<(), BadInput> {
+        annex::held(self.replay.ties().annex()).map_or(Ok(()), |_| Err(BadInput::TierWithBucket))
+    }
+
     fn sealed_epoch(&self) -> Option<u64> {
-        self.replay.sealed.as_ref().map(|stage| stage.head.epoch())
+        self.replay.head().map(|head| head.epoch())
     }
 
     fn refusal(&self, objection: Objection) -> Error {
@@ -145,7 +139,7 @@ impl Loaded {
     ) -> Result<(Opened, Option<usize>), OpenError> {
         match (verdict, self.sealed_epoch()) {
             (Some(Verdict { by, unmarked }), _) => Ok((Opened::VouchedBy(by), unmarked)),
-            (None, None) => Err(OpenError::NoStore(self.files.directory.clone())),
+            (None, None) => Err(OpenError::NoStore(self.home.path().into())),
             // The last record may have been acknowledged, and have lost only its mark.
             (None, Some(_)) if self.settings.skips_rollback_check => {
                 let last = self.replay.unmarked.len().checked_sub(1);

@@ -1,4 +1,4 @@
-//! A look into a directory that takes nothing over.
+//! A look into a directory or a bucket that takes nothing over.
 
 use std::fs::File;
 use std::path::Path;
@@ -6,8 +6,9 @@ use std::path::Path;
 use kvsev_core::lease::Leases;
 use kvsev_merkle::{Export, Map};
 
-use super::backup;
 use super::hearing::{Inquest, Loaded};
+use super::restore::Vacancy;
+use super::{Home, backup};
 use crate::anchor::{Daemon, Founder};
 use crate::annex::{self, Annex};
 use crate::clock::Clock;
@@ -40,8 +41,18 @@ pub struct Contents<'a> {
 
 impl Loaded {
     pub(crate) fn contents(&self) -> Contents<'_> {
-        let (replay, store_id) = (&self.replay, self.files.store_id);
+        let (replay, store_id) = (&self.replay, self.home.keys().store_id);
         Contents { replay, store_id }
+    }
+
+    /// Has `check` judge the pairs. It hears again of any change that it refuses.
+    pub(crate) fn show<E>(
+        &mut self,
+        check: &mut dyn FnMut(&Contents<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        check(&self.contents())?;
+        self.replay.changed = Some(Vec::new());
+        Ok(())
     }
 
     pub(crate) fn inspect(
@@ -51,10 +62,12 @@ impl Loaded {
         clock: &Clock,
     ) -> Result<Inspection, Error> {
         let inquest = match visit {
+            // A bucket's primary may be running there, and be past the witness's reading by now.
+            _ if self.reading.is_some_and(|reading| reading.head.is_some()) => Inquest::default(),
             Some((founder, Some(mut daemon))) => self.question(&founder, &mut daemon)?,
             _ => Inquest::default(),
         };
-        let reading = witness.map(|witness| witness.turn().read()).transpose()?;
+        let reading = self.reading_of(witness)?;
         let verdict = self.judge(reading.and_then(|it| it.head), &inquest)?;
         let (opened, unmarked) = self.conclude(verdict, &inquest)?;
         // A running copy may not have shown this version yet, and still serves the last under a lease.
@@ -101,7 +114,7 @@ impl Inspection {
     /// Does what [`Store::backup`](crate::Store::backup) does.
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<Head, Error> {
         let path = path.as_ref();
-        (self.loaded.files).back_up_to(path, |file| self.write_backup(file, path))
+        (self.loaded.home).back_up_to(path, |file| self.write_backup(file, path))
     }
 
     #[doc(hidden)]
@@ -121,10 +134,26 @@ impl Inspection {
         self.annex = Some(annex);
     }
 
-    fn write_backup(&self, file: Box<dyn DiskFile>, name: &Path) -> Result<Head, Error> {
-        let (files, annex) = (&self.loaded.files, self.annex.as_deref());
+    /// Lays this version out in `home`, with the same anchor and tier.
+    pub(crate) fn copy_to(&self, home: &Home) -> Result<(), Error> {
+        if home.bucket().is_some() {
+            self.loaded.check_has_no_tier()?;
+        }
         let pieces = self.contents().pieces();
-        backup::write(files, (file, name), self.prologue.clone(), pieces, annex)
+        let write =
+            |file: &_| backup::write_checked(home.keys(), file, &self.prologue, pieces, None);
+        Vacancy::find(home)?.fill(&self.head(), write, || Ok(()))
+    }
+
+    /// Frees the pairs, and keeps any directory locked.
+    pub(crate) fn into_lock(self) -> impl Sized {
+        self.loaded.lock
+    }
+
+    fn write_backup(&self, file: Box<dyn DiskFile>, name: &Path) -> Result<Head, Error> {
+        let (keys, annex) = (self.loaded.home.keys(), self.annex.as_deref());
+        let pieces = self.contents().pieces();
+        backup::write(keys, (file, name), self.prologue.clone(), pieces, annex)
     }
 }
 
@@ -137,6 +166,11 @@ impl<'a> Contents<'a> {
     /// The last heads in the files, oldest first.
     pub fn heads(&self) -> impl Iterator<Item = &'a Head> + use<'a> {
         self.replay.heads()
+    }
+
+    /// The keys that were written since these were last checked. With `None`, any pair may have changed.
+    pub fn changed_keys(&self) -> Option<&'a [Vec<u8>]> {
+        self.replay.changed.as_deref()
     }
 
     /// The annex that the files record.

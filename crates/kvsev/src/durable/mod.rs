@@ -4,11 +4,14 @@
 //! files always hold the head that an anchor names, and at most a little more.
 
 pub(crate) mod backup;
+mod follow;
 mod hearing;
+mod home;
 mod inspection;
 mod loyalty;
 mod open;
 mod pace;
+pub(crate) mod restore;
 mod settings;
 mod snapshots;
 
@@ -19,24 +22,32 @@ use parking_lot::{Mutex, MutexGuard};
 use snp_host_client::RemoteHost;
 
 pub(crate) use self::hearing::Loaded;
+pub(crate) use self::home::Home;
 pub use self::inspection::{Contents, Inspection};
 pub(crate) use self::open::{Intent, Restored};
 use self::pace::Pace;
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::{Place, Settings};
 use crate::annex::Attachment;
 use crate::bell::Bell;
-use crate::disk::{Files, Journal};
-use crate::error::{Cause, Error, Opened};
+use crate::disk::{Log, Reserve};
+use crate::error::{At, Cause, Error, Opened};
 use crate::head::Head;
+use crate::objects::Audit;
 use crate::version::Live;
+use crate::witness::Incumbency;
 
+/// A bucket has none.
 type DirectoryLock = Option<Box<dyn Send + Sync>>;
 
 pub(crate) struct Durable {
-    pub(crate) files: Files,
-    journal: Mutex<Journal>,
+    pub(crate) home: Home,
+    journal: Mutex<Box<dyn Log>>,
+    reserve: Arc<Reserve>,
+    /// That of a bucket's primary.
+    seat: Mutex<Option<Incumbency>>,
+    pub(crate) audit: Mutex<Audit>,
     /// Held through a snapshot, a backup, a repair or a check of the files. It is empty once closed.
-    upkeep: Mutex<DirectoryLock>,
+    upkeep: Mutex<Option<DirectoryLock>>,
     pub(crate) opened: Opened,
     daemon: Option<RemoteHost>,
     pace: Mutex<Pace>,
@@ -51,9 +62,10 @@ impl Durable {
     /// Runs a step of adding a record. If the disk fails it, the record is not in the log.
     pub(crate) fn log<T>(
         &self,
-        step: impl FnOnce(&mut Journal, &Files) -> Result<T, Error>,
+        step: impl FnOnce(&mut dyn Log) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        match step(&mut self.journal.lock(), &self.files) {
+        (self.seat.lock().iter()).try_for_each(Incumbency::check_may_write)?;
+        match step(&mut **self.journal.lock()) {
             Err(Error::File(error)) => Err(Error::NotApplied(Cause::Disk(error))),
             logged => logged,
         }
@@ -87,7 +99,7 @@ impl Durable {
     pub(crate) fn admit(&self, live: Live, bytes: u64) -> Result<(), Error> {
         // They go to the log now, and into the snapshot later.
         let needed = live.reserve(bytes).saturating_add(bytes);
-        self.log(|_, files| files.keep_room(needed))
+        self.log(|_| self.reserve.keep(needed).at(self.home.path()))
             .inspect_err(|_| {
                 self.pace.lock().is_short_of_room = true;
                 self.order_snapshot_if_due(live);
@@ -100,17 +112,26 @@ impl Durable {
         }
     }
 
+    /// Keeps a bucket's seat only while the store `can_write`, and so can the bucket.
+    pub(crate) fn report_fitness(&self, can_write: bool) {
+        if let (Some(objects), Some(seat)) = (self.home.bucket(), &*self.seat.lock()) {
+            seat.set_fit(can_write && !objects.is_failing.load(Relaxed));
+        }
+    }
+
     /// Waits until no other upkeep is under way.
-    pub(crate) fn begin_upkeep(&self) -> Result<MutexGuard<'_, DirectoryLock>, Error> {
+    pub(crate) fn begin_upkeep(&self) -> Result<MutexGuard<'_, Option<DirectoryLock>>, Error> {
         let lock = self.upkeep.lock();
         lock.is_some().then_some(lock).ok_or(Error::Closed)
     }
 
-    /// Leaves the store's VMs in the daemon, and the directory to the next process.
+    /// Leaves the store's VMs in the daemon, and its directory or its seat to the next process.
     pub(crate) fn close(&self) {
         if let Some(daemon) = &self.daemon {
             daemon.detach();
         }
+        let seat = self.seat.lock().take();
+        drop(seat);
         let mut lock = self.upkeep.lock();
         // Every acknowledged write is on the disk already. This is for the last mark.
         let _ = self.journal.lock().flush();

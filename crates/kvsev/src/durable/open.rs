@@ -11,54 +11,64 @@ use kvsev_core::lease::Leases;
 use kvsev_core::open::Authority;
 use kvsev_merkle::Map;
 
-use super::Durable;
 use super::hearing::{Inquest, Loaded};
 use super::loyalty::{self, Offer};
 use super::pace::Pace;
+use super::{Durable, Home};
 use crate::anchor::{Daemon, Founder, Kept, Line};
-use crate::disk::{Journal, Record};
+use crate::disk::{Log, Record};
 use crate::entropy;
 use crate::error::{Error, OpenError, Opened};
 use crate::head::Earlier;
+use crate::objects::Upload;
+use crate::witness::{Bid, Incumbency};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Intent {
     Open,
     Create,
+    /// A standby's opening, which leaves a living primary alone.
+    TakeOver,
 }
 
 /// What a store's files held, and what keeps them up.
 pub(crate) type Restored = ((Map, Earlier), Arc<Durable>);
 
 /// An opening that nothing has refused.
-pub(crate) struct Rehearsed {
-    pub(crate) loaded: Loaded,
+pub(crate) struct Rehearsed<'a> {
+    pub(crate) loaded: &'a mut Loaded,
     intent: Intent,
     offer: Offer,
 }
 
 impl Loaded {
     pub(crate) fn rehearse(
-        self,
+        &mut self,
         intent: Intent,
         founder: &Founder,
         daemon: Option<&mut Daemon>,
-    ) -> Result<Rehearsed, Error> {
+    ) -> Result<Rehearsed<'_>, Error> {
         if intent == Intent::Create && self.replay.sealed.is_some() {
-            return Err(OpenError::NotEmpty(self.files.directory).into());
+            return Err(OpenError::NotEmpty(self.home.path().into()).into());
         }
-        self.replay.check_writable(&self.files)?;
+        match &self.home {
+            Home::Directory(files) => self.replay.check_writable(files)?,
+            Home::Bucket(_) => self.check_has_no_tier()?,
+        }
         let (mut name, mut inquest) = (None, Inquest::default());
         if let Some(daemon) = daemon {
             name = Some(daemon.rehearse(founder)?);
-            inquest = self.question(founder, daemon)?;
+            // A bucket's primary may be running there, and be past the witness's reading by now.
+            if self.reading.is_none_or(|reading| reading.head.is_none()) {
+                inquest = self.question(founder, daemon)?;
+            }
         }
-        let witness = founder.witness.as_ref().map(|it| it.turn().read());
+        let witness = self.reading_of(founder.witness.as_deref())?;
         let rehearsed = Rehearsed {
             loaded: self,
             intent,
             offer: Offer {
-                witness: witness.transpose()?,
+                witness,
                 daemon: name,
                 clock_worth: founder.clock_worth,
             },
@@ -68,7 +78,7 @@ impl Loaded {
     }
 }
 
-impl Rehearsed {
+impl Rehearsed<'_> {
     fn decide(&self, inquest: &Inquest) -> Result<(Opened, Option<usize>), Error> {
         let loaded = &self.loaded;
         let verdict = loaded.judge(self.offer.witness.and_then(|it| it.head), inquest)?;
@@ -79,8 +89,23 @@ impl Rehearsed {
         Ok(match self.intent {
             // An anchor may know the first head of a creation that was cut short.
             Intent::Create => (Opened::Created, verdict.and_then(|it| it.unmarked)),
-            Intent::Open => loaded.conclude(verdict, inquest)?,
+            Intent::Open | Intent::TakeOver => loaded.conclude(verdict, inquest)?,
         })
+    }
+
+    /// Stops a bucket's primary from writing, and keeps its standbys from trying.
+    pub(crate) fn take_seat(&mut self, founder: &Founder) -> Result<(), Error> {
+        let loaded = &mut *self.loaded;
+        let bid = match self.intent {
+            Intent::TakeOver => Bid::Keep,
+            Intent::Open | Intent::Create => Bid::Seize,
+        };
+        if let (Home::Bucket(objects), None) = (&loaded.home, &loaded.seat) {
+            let win = |seat| Incumbency::win(seat, bid, OpenError::Locked(objects.path.clone()));
+            let seat = founder.witness.as_ref().and_then(|witness| witness.seat());
+            loaded.seat = seat.map(win).transpose()?;
+        }
+        Ok(())
     }
 
     /// Takes the store over, at its latest version and with an Auth VM to hold that.
@@ -91,9 +116,9 @@ impl Rehearsed {
     ) -> Result<(Line, Restored), Error> {
         let inquest = self.loaded.question(founder, &mut kept)?;
         let (opened, unmarked) = self.decide(&inquest)?;
-        let (files, lock) = (&self.loaded.files, &mut self.loaded.lock);
+        let (home, lock) = (self.loaded.home.clone(), &mut self.loaded.lock);
         let replay = &mut self.loaded.replay;
-        if lock.is_none() {
+        if let (Home::Directory(files), None) = (&home, &lock) {
             *lock = files.lock(true)?;
             if lock.is_none() || files.list()?.is_some() {
                 return Err(OpenError::NotEmpty(files.directory.clone()).into());
@@ -113,10 +138,10 @@ impl Rehearsed {
         let needs_new_line = founder.witness.is_some() || was_witnessed || living != founder.leases;
         let goes_on = opened == Opened::VouchedBy(Authority::AuthVm) && !needs_new_line;
         let mut pace = Pace::default();
-        let (mut line, mut journal) = match inquest.holder.filter(|_| goes_on) {
+        let (mut line, mut journal) = match (inquest.holder.filter(|_| goes_on), &home) {
             // Its line goes on. A new one would leave only the host's word that the old has ended.
-            Some(holder) => {
-                let journal = replay.journal_after(files, holder.unmarked)?;
+            (Some(holder), Home::Directory(files)) => {
+                let journal: Box<dyn Log> = Box::new(replay.journal_after(files, holder.unmarked)?);
                 holder.unmarked.inspect(|&index| replay.settle(index));
                 let mut line = founder.open(holder.charter, || kept.guests.swap_remove(0))?;
                 let ties = line.terms.ties();
@@ -124,7 +149,7 @@ impl Rehearsed {
                 line.terms.retie(ties.with_anchor(self.offer.name()))?;
                 (line, journal)
             }
-            None => self.start_line(founder, unmarked)?,
+            _ => self.start_line(founder, unmarked)?,
         };
         // Without its mark, the store could be created again.
         if opened == Opened::Created
@@ -135,21 +160,22 @@ impl Rehearsed {
             return Err(error);
         }
 
-        let Loaded {
-            settings,
-            files,
-            lock,
-            replay,
-        } = self.loaded;
+        let (settings, replay) = (
+            &self.loaded.settings,
+            std::mem::take(&mut self.loaded.replay),
+        );
         pace.fixed = settings.snapshot_after;
         pace.finished(replay.snapshot_bytes);
         if !settings.skips_takeover_wait {
             line.earlier_leases = earlier;
         }
         let durable = Durable {
-            files,
+            reserve: home.reserve(),
+            home,
             journal: journal.into(),
-            upkeep: lock.into(),
+            upkeep: Some(self.loaded.lock.take()).into(),
+            seat: self.loaded.seat.take().into(),
+            audit: Default::default(),
             opened,
             daemon: kept.into_host(),
             pace: pace.into(),
@@ -164,11 +190,18 @@ impl Rehearsed {
         &mut self,
         founder: &Founder,
         unmarked: Option<usize>,
-    ) -> Result<(Line, Journal), Error> {
-        let (files, replay) = (&self.loaded.files, &mut self.loaded.replay);
-        let mut journal = replay.journal_after_all(files)?;
+    ) -> Result<(Line, Box<dyn Log>), Error> {
+        let replay = &mut self.loaded.replay;
+        let mut journal: Box<dyn Log> = match &self.loaded.home {
+            Home::Directory(files) => Box::new(replay.journal_after_all(files)?),
+            // A standby has not followed the snapshots. The first audit counts for it.
+            Home::Bucket(objects) if self.intent == Intent::TakeOver => {
+                Box::new(Upload::new(objects, 0))
+            }
+            Home::Bucket(objects) => Box::new(Upload::new(objects, replay.backlog)),
+        };
         unmarked.inspect(|&index| replay.settle(index));
-        let last = replay.sealed.as_ref().map(|stage| stage.head);
+        let last = replay.head();
         let head = founder.head_after(last.as_ref())?;
 
         let witnessed = self.offer.witness.and_then(|witness| witness.head);
@@ -185,7 +218,7 @@ impl Rehearsed {
         let mark = founder.leases.max(earlier).stamp(entropy::fresh()?);
         let mut swap = Swap::new(witnessed.map(|it| it.0), head.0, mark);
         let line = founder.start(head, ties.with_intervals(interval, stale), |terms| {
-            journal.append(files, &head, &Record::NewLine(Box::new(terms.clone())))?;
+            journal.append(&head, &Record::NewLine(Box::new(terms.clone())))?;
             turn.iter_mut().try_for_each(|turn| turn.commit(&mut swap))
         })?;
         journal.mark();

@@ -42,7 +42,10 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn is_due(&mut self, backlog: u64, live: u64, room: impl Fn() -> Room) -> bool {
         self.most_live = self.most_live.max(live);
-        let dead = (self.snapshot + self.old_logs + backlog).saturating_sub(live);
+        let dead = [self.snapshot, self.old_logs, backlog]
+            .into_iter()
+            .fold(0, u64::saturating_add);
+        let dead = dead.saturating_sub(live);
         let would_make_room = |room: Room| {
             // Writes go on meanwhile, so it pays to begin before any is refused.
             let is_filling = !self.is_unfinished && room.free < live / 2 && dead >= live / 4;
@@ -57,7 +60,7 @@ impl Pace {
 
     /// If the snapshot then fails, the next try waits its turn.
     pub(super) fn began(&mut self, backlog: u64, live: u64) {
-        self.old_logs += backlog;
+        self.old_logs = self.old_logs.saturating_add(backlog);
         (self.most_live, self.is_unfinished) = (live, true);
         (self.is_urgent, self.is_short_of_room) = (false, false);
     }

@@ -3,14 +3,23 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::Home;
+use crate::bucket::Bucket;
 use crate::disk::{Disk, Files};
 use crate::error::{BadInput, Error, OpenError};
 use crate::head::Head;
+use crate::objects::Objects;
 use crate::owner_key::OwnerKey;
+
+#[derive(Clone)]
+pub(crate) enum Place {
+    Directory(PathBuf),
+    Bucket(Arc<dyn Bucket>),
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
-    pub(crate) directory: Option<PathBuf>,
+    pub(crate) place: Option<Place>,
     pub(crate) expected: Option<Head>,
     pub(crate) skips_rollback_check: bool,
     pub(crate) may_change_anchor: bool,
@@ -22,11 +31,16 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// `None` for a store in memory.
-    pub(crate) fn files(&self, owner: Option<&OwnerKey>) -> Result<Option<Files>, Error> {
-        let Some(directory) = &self.directory else {
+    pub(crate) fn home(&self, owner: Option<&OwnerKey>) -> Result<Option<Home>, Error> {
+        let Some(place) = &self.place else {
             return (self.expected).map_or(Ok(None), |_| Err(BadInput::NoDirectory.into()));
         };
-        let owner = owner.ok_or(OpenError::NoOwnerKey)?;
-        Files::new(self.disk.clone(), directory, owner.clone()).map(Some)
+        let owner = owner.ok_or(OpenError::NoOwnerKey)?.clone();
+        Ok(Some(match place {
+            Place::Directory(path) => {
+                Home::Directory(Files::new(self.disk.clone(), path, owner)?.into())
+            }
+            Place::Bucket(bucket) => Home::Bucket(Objects::new(bucket.clone(), owner).into()),
+        }))
     }
 }

@@ -1,16 +1,18 @@
 //! When a snapshot is taken, and how it replaces the files before it.
 
-use super::Durable;
 use super::backup;
 use super::pace::Room;
+use super::{Durable, Home};
 use crate::disk::snapshot::Prologue;
 use crate::disk::{Kind, Replay};
-use crate::error::Error;
+use crate::error::{At, Error};
+use crate::head::Head;
+use crate::objects::Objects;
 use crate::version::{FEWEST_HEADS, Live};
 
 impl Durable {
     pub(crate) fn is_snapshot_due(&self, live: Live) -> bool {
-        let (reserve, backlog) = (&self.files.reserve, self.journal.lock().backlog);
+        let (reserve, backlog) = (&self.reserve, *self.journal.lock().backlog());
         let mut pace = self.pace.lock();
         pace.is_short_of_room |= !reserve.refill(live.reserve(0));
         pace.is_due(backlog, live.whole, || Room {
@@ -31,9 +33,9 @@ impl Durable {
         take: impl FnOnce() -> Result<T, Error>,
     ) -> Result<(T, u64), Error> {
         let mut journal = self.journal.lock();
-        (self.pace.lock()).began(std::mem::take(&mut journal.backlog), live.whole);
-        self.files.check_room(live.least)?;
-        Ok((take()?, journal.rotate(&self.files)?))
+        (self.pace.lock()).began(std::mem::take(journal.backlog()), live.whole);
+        self.reserve.check_room(live.least).at(self.home.path())?;
+        Ok((take()?, journal.rotate()?))
     }
 
     pub(crate) fn write_snapshot(
@@ -42,30 +44,69 @@ impl Durable {
         mut prologue: Prologue,
         pieces: impl Iterator<Item = Result<Vec<u8>, Error>>,
     ) -> Result<(), Error> {
-        let (files, mut size) = (&self.files, live.whole);
-        if files.check_room(size).is_err() {
+        let (head, mut size) = (prologue.stage.head, live.whole);
+        if self.reserve.check_room(size).is_err() {
             // Receipts then reach less far back, which is better than a disk that stays full.
             prologue.earlier.0 = prologue.earlier.last(FEWEST_HEADS).collect();
             size = live.least;
         }
-        let partial = files.create(Kind::Snapshot, number)?;
-        let _loan = partial.borrow_room(size);
-        backup::write_checked(files, &partial.file, &prologue, pieces, None)?;
-        let size = partial.file.size()?;
-        partial.publish()?;
-        self.pace.lock().finished(size);
-        files.trim(number)
+        let write =
+            |file: &_| backup::write_checked(self.home.keys(), file, &prologue, pieces, None);
+        match &self.home {
+            Home::Directory(files) => {
+                let partial = files.create(Kind::Snapshot, number)?;
+                let _loan = partial.borrow_room(size);
+                write(&partial.file)?;
+                let size = partial.file.size()?;
+                partial.publish()?;
+                self.pace.lock().finished(size);
+                files.trim(number)
+            }
+            Home::Bucket(objects) => {
+                let size = objects.write_snapshot(&head, write)?;
+                self.pace.lock().finished(size);
+                Ok(())
+            }
+        }
+    }
+
+    /// Fails if the bucket has lost an object that leads to the last of `heads`.
+    pub(crate) fn audit_bucket(&self, objects: &Objects, heads: &[Head]) -> Result<(), Error> {
+        let mut audit = self.audit.lock();
+        let is_first = audit.whole_to.is_none();
+        let sizes = audit.run(objects, heads)?;
+        if is_first {
+            let mut journal = self.journal.lock();
+            *journal.backlog() = sizes.backlog.max(*journal.backlog());
+            self.pace.lock().finished(sizes.snapshot);
+        }
+        Ok(())
     }
 
     /// Keeps room on the disk for the next snapshot, and no more.
     pub(crate) fn fit_reserve(&self, live: Live) {
-        self.files.reserve.trim_to(live.reserve(0));
-        self.files.reserve.refill(live.reserve(0));
+        self.reserve.trim_to(live.reserve(0));
+        self.reserve.refill(live.reserve(0));
     }
 
-    /// Reads on to the last sealed record.
-    pub(crate) fn catch_up(&self, replay: &mut Replay) -> Result<(), Error> {
+    /// Begins to read the files again, of a store that is at `head` or later.
+    pub(crate) fn reread(&self, head: &Head, builds_map: bool) -> Result<Replay, Error> {
+        match &self.home {
+            Home::Directory(files) => Replay::begin(files, builds_map),
+            Home::Bucket(objects) => {
+                let (mut replay, goal) = (Replay::default(), objects.goal_at(head));
+                objects.rebuild((&mut replay, builds_map), goal, &objects.list()?)?;
+                Ok(replay)
+            }
+        }
+    }
+
+    /// Reads on to the last sealed record, which is that of `head` or later.
+    pub(crate) fn catch_up(&self, replay: &mut Replay, head: &Head) -> Result<(), Error> {
         let end = self.journal.lock().sealed_end();
-        replay.read_to(&self.files, end)
+        match &self.home {
+            Home::Directory(files) => replay.read_to(files, end),
+            Home::Bucket(objects) => objects.advance(replay, head),
+        }
     }
 }

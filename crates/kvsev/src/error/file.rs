@@ -8,7 +8,7 @@ use super::Error;
 /// The format of the files that this release writes.
 pub(crate) const VERSION: u32 = 2;
 
-/// A file or a directory that cannot be used.
+/// A file, a directory or an object in a bucket that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {}", .0.0.display(), .0.1)]
 pub struct FileError(Box<(PathBuf, FileProblem)>);
@@ -19,7 +19,7 @@ impl FileError {
         Self(Box::new((path.into(), FileProblem::Io { kind, message })))
     }
 
-    /// The file or directory.
+    /// The file or directory. That of an object begins with its bucket's name.
     pub fn path(&self) -> &Path {
         &self.0.0
     }
@@ -34,7 +34,7 @@ impl FileError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FileProblem {
-    /// The operating system refused, as when the disk is full.
+    /// The operating system or the bucket refused, as when the disk is full.
     #[error("{message}")]
     Io {
         /// The kind of its error.
@@ -100,10 +100,20 @@ impl FileProblem {
 /// Names the file in the operating system's errors.
 pub(crate) trait At<T> {
     fn at(self, path: &Path) -> Result<T, Error>;
+
+    /// The same, for a file that the store needs.
+    fn found_at(self, path: &Path) -> Result<T, Error>;
 }
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T, Error> {
         self.map_err(|error| FileError::io(path, &error).into())
+    }
+
+    fn found_at(self, path: &Path) -> Result<T, Error> {
+        match self {
+            Err(e) if e.kind() == io::ErrorKind::NotFound => Err(FileProblem::Missing.at(path)),
+            other => other.at(path),
+        }
     }
 }

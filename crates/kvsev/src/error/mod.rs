@@ -223,7 +223,7 @@ pub enum Cause {
     /// The Auth VM declined the handover, and keeps its old head.
     #[error("the Auth VM declined the handover: {0}")]
     Declined(Refusal),
-    /// The log could not be written, as when the disk is full.
+    /// The log could not be written, as when the disk is full, or the bucket did not answer.
     #[error(transparent)]
     Disk(FileError),
     /// The witness failed.
@@ -232,6 +232,9 @@ pub enum Cause {
     /// Another copy of the store went on, perhaps from this write.
     #[error("another copy of the store went on")]
     Superseded,
+    /// Another copy of a store in a bucket has the primary's seat, and is about to go on.
+    #[error("another copy is taking the store over")]
+    HandingOver,
     /// An earlier write is still indeterminate.
     #[error("an earlier write is still indeterminate")]
     EarlierWriteUnresolved,
@@ -301,6 +304,17 @@ pub enum BadInput {
     /// The call or the setting is for a durable store.
     #[error("this needs a store with a data directory")]
     NoDirectory,
+    /// A bucket has no lock, so two copies of its store would both go on.
+    #[error(
+        "a store in a bucket needs a witness with no interval, since nothing else stops a second copy"
+    )]
+    BucketNeedsWitness,
+    /// A tier is a file on one machine.
+    #[error("a store in a bucket can have no tier, whose values would be lost with their machine")]
+    TierWithBucket,
+    /// A standby was asked of a store that lacks one of these.
+    #[error("a standby needs a store in a bucket, and a witness that has a primary's seat")]
+    NoStandby,
     /// The key is absent, and a receipt for that would show its neighbours.
     #[error(
         "the key is absent, and a receipt would show the pairs around it; \

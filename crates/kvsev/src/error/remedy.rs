@@ -76,6 +76,7 @@ impl Cause {
             | Self::Declined(_)
             | Self::Disk(_)
             | Self::Witness(_)
+            | Self::HandingOver
             | Self::EarlierWriteUnresolved
             | Self::ReadFailedWrite
             | Self::QueueFull

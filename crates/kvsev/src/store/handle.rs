@@ -123,11 +123,7 @@ impl Store {
             // The head that the store was opened at stands for this one too.
             upkeep.durable.head_is_shown(&head);
             upkeep.snapshot_if_due();
-            threads.snapshotter = Some(spawn("kvsev-snapshot", move || {
-                while upkeep.durable.snapshot_bell.wait(None) {
-                    upkeep.snapshot_if_due();
-                }
-            })?);
+            threads.snapshotter = Some(spawn("kvsev-snapshot", move || upkeep.run())?);
         }
         Ok(Self(Arc::new(handle)))
     }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -58,8 +59,11 @@ impl Running {
     pub(super) fn stop(self) -> Option<Committer> {
         self.reader.stop();
         self.witness_bell.close();
-        // A snapshot that is due is finished, so that the next opening is short.
-        (self.durable.iter()).for_each(|durable| durable.snapshot_bell.close());
+        if let Some(durable) = &self.durable {
+            // A directory's snapshot that is due is finished, so that the next opening is short.
+            (durable.home.bucket()).inspect(|it| it.is_hurried.store(true, Relaxed));
+            durable.snapshot_bell.close();
+        }
         if self.queue.check_may_wait().is_ok() {
             self.snapshotter.and_then(join);
         }
@@ -73,7 +77,7 @@ impl Running {
         // The store's end may be waiting for this very thread.
         let is_free = self.queue.check_may_wait().is_ok();
         let last_round = self.durable.as_ref().and_then(|_| self.queue.last_job());
-        let closing = (self.durable.as_ref()).map(|it| closing::announce(&it.files.directory));
+        let closing = (self.durable.as_ref()).map(|it| closing::announce(it.home.path()));
         let (running, ended) = (Arc::new(Mutex::new(Some(self))), Arc::new(Bell::default()));
         let stop = |running: &Mutex<Option<Self>>| drop(running.lock().take().map(Self::stop));
         let shared = (running.clone(), ended.clone());

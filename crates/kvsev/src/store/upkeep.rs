@@ -164,7 +164,7 @@ impl Store {
         let (upkeep, path) = (self.upkeep()?, path.as_ref());
         self.queue().check_may_wait()?;
         self.after_earlier_writes(None, || {
-            (upkeep.durable.files).back_up_to(path, |file| upkeep.backup(file, path))
+            (upkeep.durable.home).back_up_to(path, |file| upkeep.backup(file, path))
         })
     }
 

@@ -1,10 +1,13 @@
 //! A record of the latest head on other machines, which no replay of this one can reach.
 
 mod interval;
+mod seat;
 mod watch;
 
 use sha2::{Digest, Sha256};
 
+pub(crate) use self::seat::Incumbency;
+pub use self::seat::{Bid, Occupant, Seat};
 pub(crate) use self::watch::{Reading, Turn, Watch};
 use crate::error::WitnessError;
 use crate::head::Head;
@@ -69,6 +72,12 @@ pub trait Witness: Send + Sync {
     /// The share of its storage that the witness has used, from 0 to 1, if it has a limit and has
     /// said. It is for monitoring, and must return at once.
     fn fullness(&self) -> Option<f64> {
+        None
+    }
+
+    /// A new candidate's way to the primary's seat. Without one, the store can have no
+    /// [standby](crate::Standby).
+    fn seat(&self) -> Option<Box<dyn Seat>> {
         None
     }
 }

@@ -10,7 +10,7 @@ use kvsev_core::read::{Doubt, Word};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::interval::{LastWord, Moment};
-use super::{Testimony, Witness, WitnessRecord};
+use super::{Seat, Testimony, Witness, WitnessRecord};
 use crate::entropy;
 use crate::error::{Cause, Error, Superseded, WitnessError};
 use crate::head::Head;
@@ -69,6 +69,10 @@ impl Watch {
             superseded: OnceLock::new(),
             register: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn seat(&self) -> Option<Box<dyn Seat>> {
+        self.witness.seat()
     }
 
     pub(crate) fn is_strict(&self) -> bool {

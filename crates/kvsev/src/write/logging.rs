@@ -30,17 +30,17 @@ impl Round {
         while let Some(durable) = self.durable.clone()
             && let jobs @ 1.. = self.draft.applied().count()
         {
-            // A store whose memory was rolled back would write over later records.
-            if self.reader.head()? != base {
+            // A store whose memory was rolled back would write over a directory's later records.
+            if durable.home.bucket().is_none() && self.reader.head()? != base {
                 return Err(Finding::Confirmation.into());
             }
             if self.draft.insists() {
-                durable.log(|journal, files| journal.rehearse(files, ALLOWANCE, false))?;
+                durable.log(|journal| journal.rehearse(&base, ALLOWANCE, false))?;
             }
-            let begun = durable.log(|journal, files| journal.begin(files, &self.record()))?;
+            let begun = durable.log(|journal| journal.begin(&self.record()))?;
             // Without a thread, the record's last sync does it all.
-            let sync = || durable.log(|journal, _| journal.sync_begun());
-            let (synced, change) = beside(begun.is_large(), sync, || -> Result<_, Error> {
+            let sync = || durable.log(|journal| journal.sync_begun());
+            let (synced, change) = beside(begun.is_large, sync, || -> Result<_, Error> {
                 let change = prepare(self)?;
                 // A batch's digest covers a long value's own, and not its bytes.
                 let mut long_values = self.draft.applied().flat_map(Writes::hashed_values);
@@ -63,7 +63,7 @@ impl Round {
         let entry = entry.filter(|entry| entry.base.0 == *commit.before());
         let Entry { begun, .. } = entry.ok_or(Finding::WaitingRequest)?;
         let after = Head(*commit.after());
-        durable.log(|journal, files| journal.finish(files, begun, &after, &self.record()))
+        durable.log(|journal| journal.finish(begun, &after, &self.record()))
     }
 
     fn record(&self) -> Record<'_> {

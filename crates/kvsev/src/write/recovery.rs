@@ -45,7 +45,7 @@ impl Sealer {
         let line = self.founder.start(head, terms.ties(), |terms| {
             if let Some(durable) = &self.durable {
                 let record = Record::NewLine(Box::new(terms.clone()));
-                durable.log(|journal, files| journal.append(files, &head, &record))?;
+                durable.log(|journal| journal.append(&head, &record))?;
                 // The open write is no longer the log's last record, so only a new line can end it.
                 (self.unresolved.iter_mut()).for_each(|open| open.crossing.commit.strand());
             }

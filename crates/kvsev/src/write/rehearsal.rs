@@ -22,7 +22,7 @@ impl Sealer {
         // A store whose memory was rolled back would write over later records.
         let head = self.reader.head()?;
         if let Some(durable) = &self.durable {
-            durable.log(|journal, files| journal.rehearse(files, ALLOWANCE, true))?;
+            durable.log(|journal| journal.rehearse(&head, ALLOWANCE, true))?;
         }
         let Some(witness) = &self.reader.witness else {
             return Ok(());

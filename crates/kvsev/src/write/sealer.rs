@@ -236,8 +236,12 @@ impl Sealer {
 
     /// Sends an unfinished write again, and replaces a lost line through the witness.
     pub(super) fn tend(&mut self) {
-        let witness = self.reader.witness.as_ref();
-        if let Some(Err(superseded)) = witness.map(|it| it.check_not_superseded()) {
+        let standing =
+            (self.reader.witness.as_ref()).map_or(Ok(()), |it| it.check_not_superseded());
+        if let Some(durable) = &self.durable {
+            durable.report_fitness(standing.is_ok() && self.head_to_reopen().is_none());
+        }
+        if let Err(superseded) = standing {
             return self.feed.end(superseded);
         }
         // Callers hear of either failure until a later try succeeds.

@@ -6,11 +6,24 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
+use super::Spot;
+
 const FOLDER: &str = "control";
 const SOCKET: &str = "control/socket";
 
-/// The caller has locked `directory`, so any socket that is there was left by a dead server.
-pub(super) fn bind(directory: &Path) -> io::Result<UnixListener> {
+fn directory(spot: &Spot) -> io::Result<&Path> {
+    match spot {
+        Spot::Directory(path) => Ok(path),
+        Spot::Bucket(_) => Err(io::Error::new(
+            io::ErrorKind::NotFound,
+            "for a bucket that takes Linux",
+        )),
+    }
+}
+
+/// The caller has locked the directory, so any socket that is there was left by a dead server.
+pub(super) fn bind(spot: &Spot) -> io::Result<UnixListener> {
+    let directory = directory(spot)?;
     let _ = fs::remove_file(directory.join(SOCKET));
     let _ = fs::remove_dir(directory.join(FOLDER));
     DirBuilder::new()
@@ -19,8 +32,8 @@ pub(super) fn bind(directory: &Path) -> io::Result<UnixListener> {
     UnixListener::bind(directory.join(SOCKET))
 }
 
-pub(super) fn connect(directory: &Path) -> io::Result<UnixStream> {
-    UnixStream::connect(directory.join(SOCKET))
+pub(super) fn connect(spot: &Spot) -> io::Result<UnixStream> {
+    UnixStream::connect(directory(spot)?.join(SOCKET))
 }
 
 /// Nobody else can enter the folder.

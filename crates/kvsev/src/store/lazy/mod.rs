@@ -132,8 +132,7 @@ impl AsyncStore {
         store.queue().refuse_inside()?;
         // The other thread then has the last handle, and frees the map.
         drop(self);
-        let closing =
-            (store.0.upkeep.as_ref()).map(|it| closing::announce(&it.durable.files.directory));
+        let closing = (store.0.upkeep.as_ref()).map(|it| closing::announce(it.durable.home.path()));
         unblock(|| (store.close(), drop(closing)).0).await
     }
 

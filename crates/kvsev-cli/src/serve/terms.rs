@@ -1,0 +1,159 @@
+//! A server's life: one term as the primary, and with a bucket any number, between times as a standby.
+
+use anyhow::Context;
+use kvsev::{Builder, Error, Store};
+use kvsev_server::{Config, Prepared, Secrets, Server, Standby, StartError};
+use tracing::{error, info, warn};
+
+use super::log::LAST_WORDS;
+use super::orders::Orders;
+use super::pid_file::PidFile;
+use super::{Account, Args, opening, owner, process};
+use crate::core_files;
+use crate::upkeep::control::{self, Spot};
+
+pub(super) struct Life<'a> {
+    pub(super) args: &'a Args,
+    pub(super) config: Config,
+    pub(super) builder: Builder,
+    /// The user that it has yet to become.
+    pub(super) account: Option<&'a Account>,
+    pub(super) orders: Orders,
+    /// It is taken once it has been told that the server has started.
+    pub(super) owner: &'a mut Option<Secrets>,
+    /// `Some` once the server has started, in either role.
+    pub(super) started: Option<Option<PidFile>>,
+}
+
+impl Life<'_> {
+    pub(super) fn run(mut self) -> anyhow::Result<()> {
+        let (args, creates) = (self.args, self.owner.as_ref().is_some_and(|it| it.create));
+        if creates || !args.standby {
+            let store = opening::open_store(
+                args,
+                &self.config,
+                self.builder.clone(),
+                self.account,
+                creates,
+            )?;
+            let served = self.serve(&store, Server::prepare(store.clone(), self.config.clone()));
+            // Opening has moved the head, so it is reported after a failed start too.
+            let closed = self.close(store);
+            if !self.orders.was_superseded() {
+                return served.and(closed);
+            }
+        }
+        while let Some((standby, store)) = self.stand_by()? {
+            let served = self.serve(&store, standby.prepare(store.clone()));
+            let closed = self.close(store);
+            match served {
+                _ if self.orders.was_superseded() => {}
+                // Such as a witness that failed just then. The next standby refuses what cannot work.
+                Err(error) if !self.orders.is_ending() => error!("{error:#}"),
+                served => return served.and(closed),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once it has taken the store over, or with `None` has been told to stop.
+    fn stand_by(&mut self) -> anyhow::Result<Option<(Standby, Store)>> {
+        if self.orders.is_ending() {
+            return Ok(None);
+        }
+        let mut standby = Standby::listen(self.builder.clone(), self.config.clone())?;
+        self.config.metrics = standby.metrics_address();
+        (self.config.metrics).inspect(|address| info!("metrics on http://{address}/metrics"));
+        let (mut is_following, mut trouble) = (false, None);
+        while !self.orders.is_ending() {
+            match standby.poll() {
+                Ok(Some(store)) => return Ok(Some((standby, store))),
+                Ok(None) if !is_following || trouble.is_some() => {
+                    (is_following, trouble) = (true, None);
+                    self.report_start(["standing by".into()])?;
+                }
+                Ok(None) => {}
+                Err(StartError::Store(error)) if self.started.is_none() => {
+                    return Err(self.args.store.explain(error));
+                }
+                Err(error) if self.started.is_none() => return Err(error.into()),
+                Err(error) => {
+                    let text = error.to_string();
+                    if trouble.as_ref() != Some(&text) {
+                        error!("the standby cannot go on, and keeps trying: {text}");
+                    }
+                    trouble = Some(text);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn serve(
+        &mut self,
+        store: &Store,
+        prepared: Result<Prepared, StartError>,
+    ) -> anyhow::Result<()> {
+        let prepared = prepared?;
+        self.account.take().map(Account::assume).transpose()?;
+        core_files::allow(self.args.enable_coredumps)?;
+        let server = prepared.listen()?;
+        self.config.metrics = server.metrics_address();
+
+        info!("{}", store.protection());
+        let head = owner::announce(store)?;
+        let place = &self.args.store.place;
+        let spot = place
+            .is_given()
+            .then(|| Spot::of(place, || Ok(head.store_id())));
+        let _control = spot.transpose()?.map(|spot| {
+            control::listen(spot, store.clone(), server.handle().clone()).inspect_err(|e| {
+                warn!("kvsev head, backup, scrub and repair cannot reach this server: {e}")
+            })
+        });
+        (self.config.metrics).inspect(|address| info!("metrics on http://{address}/metrics"));
+        self.orders.direct_to(Some(server.handle().clone()));
+        let endpoints = server.endpoints().iter();
+        let reported = self.report_start(endpoints.map(|it| format!("listening on {it}")));
+        if reported.is_ok() {
+            server.wait();
+        }
+        self.orders.direct_to(None);
+        reported
+    }
+
+    /// Logs `news`, and the first time tells whoever waits for the server.
+    fn report_start(&mut self, news: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
+        let (args, is_first) = (self.args, self.started.is_none());
+        if is_first {
+            self.started = Some(args.pidfile.as_deref().map(PidFile::create).transpose()?);
+            super::warn_of_frailty(args);
+        }
+        news.into_iter().for_each(|line| info!("{line}"));
+        if let Some(owner) = self.owner.take() {
+            owner.report(Ok(()));
+        }
+        if is_first && args.daemon {
+            process::report_ready(args.verbose > 0)?;
+        }
+        Ok(())
+    }
+
+    fn close(&self, store: Store) -> anyhow::Result<()> {
+        let closed = store.clone().close();
+        match (&closed, self.args.store.place.is_given()) {
+            (Ok(head), true) => {
+                info!(target: LAST_WORDS, "stopped in epoch {}, at --expect-head {head}", head.epoch());
+            }
+            (Ok(head), false) => info!("stopped in epoch {}", head.epoch()),
+            // Another copy has gone on, so no start can use this one's head.
+            (Err(Error::Superseded(_)), _) | (Err(_), false) => {}
+            (Err(_), true) => {
+                let head = store.danger_unconfirmed_head();
+                warn!(target: LAST_WORDS, "only this process's memory says that the last head was {head}");
+                warn!(target: LAST_WORDS, "if nothing else vouches, start with --expect-head {head}");
+            }
+        }
+        closed.map(drop).context("the store did not close cleanly")
+    }
+}

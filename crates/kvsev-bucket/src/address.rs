@@ -33,9 +33,10 @@ impl Address {
         };
         // The parser would read `file:data` as `file:///data`.
         let is_absolute = text.split_once(':').is_some_and(|it| it.1.starts_with('/'));
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
         let bucket = match (url.scheme(), url.host_str()) {
-            ("s3", Some(bucket)) => Some(bucket.to_owned()),
-            ("s3", None) => return refuse("it names no bucket"),
+            ("s3", Some(bucket)) if bucket.chars().all(is_plain) => Some(bucket.to_owned()),
+            ("s3", _) => return refuse("it has no name that a bucket can have"),
             ("file", None) if is_absolute && !prefix.as_ref().is_empty() => None,
             ("file", _) => return refuse("a directory needs its whole path, after three slashes"),
             _ => return refuse("its scheme is neither"),
@@ -50,21 +51,6 @@ impl Address {
             bucket,
             prefix,
         })
-    }
-}
-
-/// The client would panic at the first, and say only "builder error" of the second.
-pub(crate) fn check_endpoint(endpoint: &str, allows_http: bool) -> Result<(), &'static str> {
-    let is_plain = !endpoint.contains(char::is_whitespace);
-    match Url::parse(endpoint).as_ref().map(Url::scheme) {
-        Ok("https") if is_plain => Ok(()),
-        Ok("http") if is_plain && allows_http => Ok(()),
-        Ok("http") if is_plain => {
-            Err("AWS_ENDPOINT_URL has no TLS, which needs AWS_ALLOW_HTTP=true")
-        }
-        _ => Err(
-            "AWS_ENDPOINT_URL must begin with https:// or http://, and have no space or line end",
-        ),
     }
 }
 

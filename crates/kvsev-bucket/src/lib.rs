@@ -17,6 +17,7 @@
 mod address;
 mod blocking;
 mod limit;
+mod settings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,13 +70,7 @@ pub fn open_with(url: &str, s3: AmazonS3Builder) -> Result<Arc<dyn Bucket>, Conf
             &name,
         );
     };
-    let setting = |key| s3.get_config_value(&key).unwrap_or_default();
-    let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint].map(setting);
-    let allows_http = setting(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp));
-    if let Some(endpoint) = endpoints.iter().find(|it| !it.is_empty()) {
-        address::check_endpoint(endpoint, allows_http != "false")
-            .map_err(|why| ConfigError::Settings(why.into()))?;
-    }
+    settings::check(&s3).map_err(ConfigError::Settings)?;
     #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let retry = RetryConfig {

@@ -2,6 +2,7 @@
 
 mod anchors;
 mod bad_files;
+mod bucket;
 mod crashes;
 mod dropping;
 mod faulty_disk;

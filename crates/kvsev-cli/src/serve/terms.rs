@@ -1,7 +1,7 @@
 //! A server's life: one term as the primary, and with a bucket any number, between times as a standby.
 
 use anyhow::Context;
-use kvsev::{Builder, Error, Store};
+use kvsev::{Builder, Error, Remedy, Store};
 use kvsev_server::{Config, Prepared, Secrets, Server, Standby, StartError};
 use tracing::{error, info, warn};
 
@@ -25,6 +25,10 @@ pub(super) struct Life<'a> {
     pub(super) started: Option<Option<PidFile>>,
 }
 
+fn may_pass(error: &StartError) -> bool {
+    matches!(error, StartError::Store(it) if matches!(it.remedy(), Remedy::Retry))
+}
+
 impl Life<'_> {
     pub(super) fn run(mut self) -> anyhow::Result<()> {
         let (args, creates) = (self.args, self.owner.as_ref().is_some_and(|it| it.create));
@@ -43,7 +47,9 @@ impl Life<'_> {
                 return served.and(closed);
             }
         }
-        while let Some((standby, store)) = self.stand_by()? {
+        let mut is_new = self.started.is_none();
+        while let Some((standby, store)) = self.stand_by(is_new)? {
+            is_new = false;
             let served = self.serve(&store, standby.prepare(store.clone()));
             let closed = self.close(store);
             match served {
@@ -57,7 +63,9 @@ impl Life<'_> {
     }
 
     /// Returns once it has taken the store over, or with `None` has been told to stop.
-    fn stand_by(&mut self) -> anyhow::Result<Option<(Standby, Store)>> {
+    ///
+    /// A server that `is_new` is refused as any start is, but for an outage. Later on, the fault may be mended.
+    fn stand_by(&mut self, is_new: bool) -> anyhow::Result<Option<(Standby, Store)>> {
         if self.orders.is_ending() {
             return Ok(None);
         }
@@ -73,16 +81,19 @@ impl Life<'_> {
                     self.report_start(["standing by".into()])?;
                 }
                 Ok(None) => {}
-                Err(StartError::Store(error)) if self.started.is_none() => {
-                    return Err(self.args.store.explain(error));
+                Err(error) if is_new && !is_following && !may_pass(&error) => {
+                    return Err(match error {
+                        StartError::Store(error) => self.args.store.explain(error),
+                        error => error.into(),
+                    });
                 }
-                Err(error) if self.started.is_none() => return Err(error.into()),
                 Err(error) => {
                     let text = error.to_string();
                     if trouble.as_ref() != Some(&text) {
                         error!("the standby cannot go on, and keeps trying: {text}");
                     }
                     trouble = Some(text);
+                    self.report_start([])?;
                 }
             }
         }

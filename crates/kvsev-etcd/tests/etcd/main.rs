@@ -4,6 +4,7 @@ mod checks;
 mod cluster;
 mod failover;
 mod impostors;
+mod seat;
 mod security;
 
 use std::sync::Arc;

@@ -1,14 +1,14 @@
 //! A copy of a store that follows its bucket, and takes over when the primary has gone.
 
+use std::io::ErrorKind;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Builder;
 use super::start::Failure;
 use crate::durable::{Contents, Intent, Loaded};
-use crate::error::{BadInput, Cause, Error, OpenError, Remedy};
+use crate::error::{BadInput, Cause, Error, FileProblem, OpenError, Remedy};
 use crate::lag::Lag;
-use crate::objects::is_outage;
 use crate::store::Store;
 use crate::witness::{Bid, Occupant, Seat};
 
@@ -71,10 +71,12 @@ impl Builder {
     }
 }
 
-/// A bucket that does not answer may yet do so.
+/// A bucket that does not answer may yet do so. One that denies access needs a person.
 fn passing(error: Error) -> Error {
+    let may_pass =
+        |it: &_| matches!(it, &FileProblem::Io { kind, .. } if kind != ErrorKind::PermissionDenied);
     match error {
-        Error::File(file) if is_outage(&error) => Error::Unavailable(Cause::Disk(file)),
+        Error::File(file) if may_pass(file.problem()) => Error::Unavailable(Cause::Disk(file)),
         other => other,
     }
 }

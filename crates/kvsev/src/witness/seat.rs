@@ -71,12 +71,14 @@ impl Incumbency {
         let thread = thread::Builder::new()
             .name("kvsev-seat".into())
             .spawn(move || {
+                let mut is_heard = true;
                 while shared.end.wait(Some(RENEW_EVERY)) {
-                    let bid = match shared.is_unfit.load(Relaxed) {
-                        true => Bid::Look,
-                        false => Bid::Keep,
-                    };
-                    (shared.is_ousted).store(seat.bid(bid) == Ok(Occupant::Another), Relaxed);
+                    // A renewal counts even if its answer is lost, and a copy that hears nothing cannot serve.
+                    let may_keep =
+                        !shared.is_unfit.load(Relaxed) && (is_heard || seat.bid(Bid::Look).is_ok());
+                    let occupant = seat.bid(if may_keep { Bid::Keep } else { Bid::Look });
+                    is_heard = occupant.is_ok();
+                    (shared.is_ousted).store(occupant == Ok(Occupant::Another), Relaxed);
                 }
                 // If this fails, the seat falls vacant by itself.
                 let _ = seat.bid(Bid::Leave);

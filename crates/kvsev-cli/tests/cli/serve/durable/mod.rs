@@ -1,6 +1,7 @@
 //! `kvsev serve --data-dir`, its three anchors, and the commands that look after it.
 
 mod brokers;
+mod bucket;
 #[path = "../../../../../kvsev-etcd/tests/etcd/cluster.rs"]
 mod cluster;
 #[cfg(target_os = "linux")]

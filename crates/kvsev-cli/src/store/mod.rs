@@ -258,14 +258,14 @@ fn remedy(refusal: &OpenError) -> Option<&'static str> {
              start once with --danger-change-anchor and any --expect-head that the last stop logged."
         }
         OpenError::NoStore(_) => {
-            "Check --data-url, or --data-dir and that its volume is mounted. `kvsev init` makes a new store, and \
+            "Check --data-dir, and that its volume is mounted; or --data-url. `kvsev init` makes a new store, and \
              so does `kvsev provision --create`."
         }
         OpenError::DirectoryNotNamed => "Add --data-dir. A store in memory needs another key.",
         OpenError::NotEmpty(_) => "It is left as it was. `kvsev serve` opens it.",
         OpenError::BackupNeedsTier => "Name the new file with -o ext_path=FILE:SIZE.",
         OpenError::RolledBack { found: None, .. } => {
-            "Check --data-url, or --data-dir and that its volume is mounted. A new store needs a new key from \
+            "Check --data-dir, and that its volume is mounted; or --data-url. A new store needs a new key from \
              `kvsev keygen FILE`."
         }
         OpenError::RolledBack { .. } | OpenError::Forked { .. } => {

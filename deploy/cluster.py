@@ -177,6 +177,11 @@ class Server:
                 return "primary"
         return None
 
+    def has_begun(self) -> bool:
+        """Whether its latest run has had a role."""
+        log = self.process.output()
+        return "standing by" in log or "listening on" in log
+
     def wait_as(self, role: str) -> None:
         self.process.wait_until(f"to be {role}", lambda: self.role() == role)
 

@@ -63,6 +63,9 @@ class Process:
     def is_running(self) -> bool:
         return self.child is not None and self.child.poll() is None
 
+    def pid(self) -> int | None:
+        return self.child.pid if self.child else None
+
     def signal(self, number: signal.Signals) -> None:
         if self.child:
             self.child.send_signal(number)

@@ -5,6 +5,8 @@ mod leases;
 mod owner_key;
 pub(crate) mod ownership;
 mod place;
+#[cfg(feature = "danger-unfenced")]
+mod unfenced;
 mod vault;
 mod witness;
 

@@ -117,6 +117,8 @@ impl WitnessArgs {
 
     pub(super) fn add_to(&self, mut builder: Builder) -> anyhow::Result<Builder> {
         if let Some(etcd) = self.etcd()? {
+            #[cfg(feature = "danger-unfenced")]
+            let etcd = super::unfenced::Unfenced::new(etcd);
             builder = builder.witness(Arc::new(etcd));
         }
         if let Some(interval) = self.witness_interval {

@@ -249,7 +249,11 @@ impl Builder {
     fn founder(&self, owner: &OwnerKey) -> Result<(Founder, Option<Daemon>), Error> {
         let mut settings = self.attach.clone();
         settings.is_witnessed = self.witness.is_some() && self.witness_interval.is_none();
-        let attached = settings.attach(EMBEDDED).map_err(StartError::of)?;
+        // Clients pin the software SP, and must not need another pin after each takeover.
+        let seed = owner.derive("kvsev software SP seed v1", &[]);
+        let sp_seed = matches!(self.durable.place, Some(Place::Bucket(_))).then_some(&*seed);
+        let program = EMBEDDED.map(|program| Program { sp_seed, ..program });
+        let attached = settings.attach(program).map_err(StartError::of)?;
         let daemon = attached.daemon().map(|daemon| Daemon::new(daemon, owner));
         let clock_evidence = attached.clock();
         let (clock_worth, leases) = self.leases(&attached, clock_evidence);

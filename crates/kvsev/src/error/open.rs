@@ -145,7 +145,8 @@ impl From<Objection> for OpenError {
 }
 
 fn files_end(epoch: Option<u64>) -> String {
-    epoch.map_or("the bucket or the directory holds no store".into(), |epoch| {
-        format!("the files end at epoch {epoch}")
-    })
+    epoch.map_or(
+        "the bucket or the directory holds no store".into(),
+        |epoch| format!("the files end at epoch {epoch}"),
+    )
 }

@@ -32,9 +32,10 @@ fn a_standby_changes_nothing_until_the_primary_closes() {
     assert!(standby.poll().unwrap().is_none() && cloud.bucket.count("get") == gets);
 
     fill(&primary, 0..2);
-    let before = pairs(&primary);
+    let (before, pin) = (pairs(&primary), primary.software_sp_pin());
     primary.close().unwrap();
     let store = standby.poll().unwrap().unwrap();
+    assert!(pin == store.software_sp_pin() && pin != Cloud::new().begin().software_sp_pin());
     assert_holds(&store, &before);
     store.insert("key", "new").unwrap();
     assert!(cloud.stored() == pairs(&store));

@@ -87,7 +87,7 @@ fn a_server_that_detaches_runs_it_once_too() {
 #[test]
 fn a_key_has_one_source() {
     let site = Site::new();
-    let waiting = format!("serve -p -1 -Z --await-owner {}", "0".repeat(64));
+    let waiting = format!("serve -p -1 --await-owner {}", "0".repeat(64));
     for line in ["init --data-dir data --owner-key key", &waiting] {
         ends(site.run_keyed(line, COUNTED), 2, "cannot be used with");
     }

@@ -1,18 +1,17 @@
 """Loopback proxies between a cluster's parts, and partitions of them."""
 
 import os
-import re
 import socket
 import struct
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 
 # A black hole delivers late what it swallowed, as TCP would, even if the sender has given up.
 # One way, the first side is heard but hears nothing: its requests take effect and time out.
 MANNERS = ["black hole", "one way", "reset"]
+NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST = 4, 20, 1
 
 
 def spawn(work, *args):
@@ -21,17 +20,35 @@ def spawn(work, *args):
     return thread
 
 
+def far_inode(connection):
+    """Asks the kernel for the other end of a loopback connection, as sock_diag(7) describes.
+
+    /proc/net/tcp has it too, but is too slow for members that dial again and again.
+    """
+    ports = connection.getpeername()[1], connection.getsockname()[1]
+    ends = (
+        struct.pack("!HH", *ports) + socket.inet_aton("127.0.0.1").ljust(16, b"\0") * 2
+    )
+    request = struct.pack("=BBxxi", socket.AF_INET, socket.IPPROTO_TCP, -1)
+    request += ends + struct.pack("=iq", 0, -1)
+    header = struct.pack(
+        "=IHH8x", 16 + len(request), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST
+    )
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(header + request)
+        kind, inode = struct.unpack_from("=4xH78xI", kernel.recv(4096))
+    return inode if kind == SOCK_DIAG_BY_FAMILY else None
+
+
 def dialler(connection, processes):
-    """The name of the process that has the other end of a loopback connection."""
-    far, near = connection.getpeername()[1], connection.getsockname()[1]
-    row = rf":{far:04X} \w+:{near:04X} 01(?: +\S+){{5}} +(\d+)"
-    if found := re.search(row, Path("/proc/net/tcp").read_text()):
-        for process in processes:
-            with suppress(OSError):
-                for file in os.scandir(f"/proc/{process.pid()}/fd"):
-                    with suppress(OSError):
-                        if os.readlink(file) == f"socket:[{found[1]}]":
-                            return process.log.stem
+    """The name of the process that made a connection."""
+    wanted = f"socket:[{far_inode(connection)}]"
+    for process in processes:
+        with suppress(OSError):
+            for file in os.scandir(f"/proc/{process.pid()}/fd"):
+                with suppress(OSError):
+                    if os.readlink(file) == wanted:
+                        return process.log.stem
     raise ConnectionError("nobody has the other end")
 
 
@@ -93,9 +110,9 @@ class Network:
         with near, socket.socket() as far:
             link = Link(source, target, [near, far])
             try:
+                far.connect(("127.0.0.1", port))
                 if source == "etcd":
                     link.source = dialler(near, self.processes)
-                far.connect(("127.0.0.1", port))
                 for end in link.sockets:
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             except OSError:

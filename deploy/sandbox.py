@@ -1,4 +1,4 @@
-"""Processes, loopback ports and a directory that last no longer than their owner."""
+"""Processes, loopback ports and a directory. The processes never outlive their owner."""
 
 import os
 import signal
@@ -43,9 +43,11 @@ class Process:
     ) -> None:
         self.command, self.env, self.log, self.group = [*command], {**env}, log, group
         self.child: subprocess.Popen[bytes] | None = None
-        self.log_start = 0
+        self.log_start, self.may_start = 0, True
 
     def start(self, *more: str) -> None:
+        if not self.may_start:
+            raise Failure(f"the sandbox of {self.log.stem} has closed")
         self.kill()
         with self.log.open("ab") as log:
             self.log_start = log.tell()
@@ -120,6 +122,8 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for process in self.processes:
+            process.may_start = False
         self.guard.communicate()
         for process in self.processes:
             process.kill()

@@ -1,6 +1,7 @@
 //! Waits for an `object_store`'s futures on the caller's thread, each with a deadline.
 
 use std::io::{self, ErrorKind, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -45,7 +46,10 @@ fn wait<T>(
     let _inside = handle.enter();
     let timed = tokio::task::unconstrained(tokio::time::timeout(deadline, work));
     let late = |_| io::Error::new(ErrorKind::TimedOut, "the bucket has not answered in time");
-    pollster::block_on(timed).map_err(late)?.map_err(explain)
+    // `object_store` unwraps some parts of a reply, such as the keys in a deletion's.
+    let outcome = catch_unwind(AssertUnwindSafe(|| pollster::block_on(timed)));
+    let outcome = outcome.map_err(|_| io::Error::other("the bucket's reply is not S3's"))?;
+    outcome.map_err(late)?.map_err(explain)
 }
 
 /// The server has chosen some of the text.
@@ -63,6 +67,8 @@ fn explain(error: Error) -> io::Error {
     if let Some(root) = root.filter(|root| !text.contains(root)) {
         text = format!("{text}: {root}");
     }
+    // After its message, S3 repeats a token or a signature that it has refused.
+    let text = text.split("</Message>").next().unwrap_or_default();
     let plain = |letter: char| if letter.is_control() { ' ' } else { letter };
     io::Error::new(
         kind,

@@ -29,6 +29,7 @@ pub(crate) fn check(s3: &AmazonS3Builder) -> Result<(), String> {
                 "has a space, a quote, a line end or a letter beyond ASCII"
             }
             _ if !is_endpoint => continue,
+            _ if value.contains('@') => "must hold no credentials",
             Ok("https") => continue,
             Ok("http") if allows_http => continue,
             Ok("http") => "has no TLS, which needs AWS_ALLOW_HTTP=true",

@@ -62,6 +62,11 @@ impl Alarm {
         RINGING.get()
     }
 
+    /// The store has left its seat, so a successor is no news.
+    pub(crate) fn expect_successor(&self) {
+        self.witness_reported.store(true, Relaxed);
+    }
+
     pub(crate) fn recovered(&self) {
         self.loss_reported.store(false, Relaxed);
     }

@@ -134,10 +134,29 @@ fn a_servers_words_stay_one_short_line_without_the_secret() {
 }
 
 #[test]
+fn a_token_that_the_server_repeats_is_not_quoted() {
+    let body = "<Error><Code>ExpiredToken</Code><Message>Late.</Message><Token-0>hunter2</Token-0></Error>";
+    let mock = Mock::start(move |_| Reply::Whole(400, body.into()));
+    let text = read(&*mock.bucket, "a").unwrap_err().to_string();
+    assert!(
+        text.contains("ExpiredToken") && !text.contains("hunter2"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_reply_that_the_client_does_not_expect_is_an_error() {
+    let body = "<DeleteResult><Error><Key>other</Key><Code>X</Code><Message>Y</Message></Error></DeleteResult>";
+    let mock = Mock::start(move |_| Reply::Whole(200, body.into()));
+    mock.bucket.delete(&["a".into()]).unwrap_err();
+}
+
+#[test]
 fn settings_that_cannot_work_are_named_before_anything_is_sent() {
     let sound = || mock::settings("https://127.0.0.1:9");
     for (s3, cause) in [
         (mock::settings("http://127.0.0.1:9"), "AWS_ALLOW_HTTP"),
+        (mock::settings("https://a:b@127.0.0.1:9"), "no credentials"),
         (mock::settings("127.0.0.1:9"), "https://"),
         (mock::settings("https://127.0.0.1:9\r"), "line end"),
         (sound().with_access_key_id("id\n"), "AWS_ACCESS_KEY_ID"),

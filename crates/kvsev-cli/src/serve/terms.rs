@@ -1,6 +1,8 @@
 //! A server's life: one term as the primary, and with a bucket any number, between times as a standby.
 
-use anyhow::Context;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
 use kvsev::{Builder, Error, Remedy, Store};
 use kvsev_server::{Config, Prepared, Secrets, Server, Standby, StartError};
 use tracing::{error, info, warn};
@@ -11,6 +13,8 @@ use super::pid_file::PidFile;
 use super::{Account, Args, opening, owner, process};
 use crate::core_files;
 use crate::upkeep::control::{self, Spot};
+
+const PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Life<'a> {
     pub(super) args: &'a Args,
@@ -54,7 +58,7 @@ impl Life<'_> {
             let closed = self.close(store);
             match served {
                 _ if self.orders.was_superseded() => {}
-                // Such as a witness that failed just then. The next standby refuses what cannot work.
+                // Such as a witness that failed just then.
                 Err(error) if !self.orders.is_ending() => error!("{error:#}"),
                 served => return served.and(closed),
             }
@@ -66,10 +70,16 @@ impl Life<'_> {
     ///
     /// A server that `is_new` is refused as any start is, but for an outage. Later on, the fault may be mended.
     fn stand_by(&mut self, is_new: bool) -> anyhow::Result<Option<(Standby, Store)>> {
-        if self.orders.is_ending() {
-            return Ok(None);
-        }
-        let mut standby = Standby::listen(self.builder.clone(), self.config.clone())?;
+        let mut standby = loop {
+            if self.orders.is_ending() {
+                return Ok(None);
+            }
+            match Standby::listen(self.builder.clone(), self.config.clone()) {
+                Err(error) if !is_new => error!("cannot stand by yet: {:#}", anyhow!(error)),
+                listening => break listening?,
+            }
+            std::thread::sleep(PAUSE);
+        };
         self.config.metrics = standby.metrics_address();
         (self.config.metrics).inspect(|address| info!("metrics on http://{address}/metrics"));
         let (mut is_following, mut trouble) = (false, None);

@@ -10,6 +10,7 @@ use crate::disk::Replay;
 use crate::durable::{Contents, Home, Place, restore};
 use crate::error::{BadInput, Error, OpenError};
 use crate::head::Head;
+use crate::objects::Objects;
 use crate::store::Store;
 use crate::witness::{Bid, Occupant};
 
@@ -72,7 +73,8 @@ impl Builder {
         let mut loaded = from.load()?.ok_or(Error::from(BadInput::NoDirectory))?;
         from.rehearse(&mut loaded)?;
         let seat = (loaded.home.bucket()).and_then(|_| self.witness.as_ref()?.seat());
-        if seat.is_some_and(|mut seat| seat.bid(Bid::Look) == Ok(Occupant::Another)) {
+        let occupant = seat.map(|mut seat| seat.bid(Bid::Look)).transpose();
+        if occupant.map_err(|why| Error::Unavailable(why.into()))? == Some(Occupant::Another) {
             return Err(Error::from(OpenError::Locked(loaded.home.path().into())).into());
         }
         let files = from.inspect_loaded(loaded)?;
@@ -135,7 +137,7 @@ impl Builder {
             }
             Home::Bucket(objects) => {
                 let listing = objects.list()?;
-                let newest = objects.goal(&listing, None).ok_or_else(no_store)?;
+                let newest = Objects::goal_at_end(&listing).ok_or_else(no_store)?;
                 objects.rebuild((&mut replay, false), newest, &listing)?;
             }
         }

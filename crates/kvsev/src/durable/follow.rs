@@ -93,7 +93,7 @@ impl Loaded {
             (None, None) => {}
             (None, Some((_, head))) => objects.advance(&mut self.replay, &head)?,
             (Some(listing), anchor) => {
-                if let Some(goal) = objects.goal(&listing, anchor) {
+                if let Some(goal) = objects.goal(&listing, anchor)? {
                     objects.rebuild((&mut self.replay, true), goal, &listing)?;
                 }
             }

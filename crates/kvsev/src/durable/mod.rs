@@ -119,6 +119,11 @@ impl Durable {
         }
     }
 
+    pub(crate) fn leave_seat(&self) {
+        let seat = self.seat.lock().take();
+        drop(seat);
+    }
+
     /// Waits until no other upkeep is under way.
     pub(crate) fn begin_upkeep(&self) -> Result<MutexGuard<'_, Option<DirectoryLock>>, Error> {
         let lock = self.upkeep.lock();
@@ -130,8 +135,7 @@ impl Durable {
         if let Some(daemon) = &self.daemon {
             daemon.detach();
         }
-        let seat = self.seat.lock().take();
-        drop(seat);
+        self.leave_seat();
         let mut lock = self.upkeep.lock();
         // Every acknowledged write is on the disk already. This is for the last mark.
         let _ = self.journal.lock().flush();

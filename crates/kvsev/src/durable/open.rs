@@ -101,6 +101,8 @@ impl Rehearsed<'_> {
             Intent::Open | Intent::Create => Bid::Seize,
         };
         if let (Home::Bucket(objects), None) = (&loaded.home, &loaded.seat) {
+            // A copy that could not go on must not unseat one that can.
+            objects.rehearse(loaded.replay.head().map_or(0, |head| head.epoch()), 0)?;
             let win = |seat| Incumbency::win(seat, bid, OpenError::Locked(objects.path.clone()));
             let seat = founder.witness.as_ref().and_then(|witness| witness.seat());
             loaded.seat = seat.map(win).transpose()?;
@@ -222,13 +224,14 @@ impl Rehearsed<'_> {
             turn.iter_mut().try_for_each(|turn| turn.commit(&mut swap))
         })?;
         journal.mark();
-        last.inspect(|&last| replay.earlier.passed(last));
         if let Some(turn) = &mut turn {
             turn.arrived(head);
             if !stale.is_zero() && !self.loaded.settings.skips_takeover_wait {
                 turn.outwait(stale, head)?;
             }
         }
+        // Last, since a standby keeps its replay after a failure.
+        last.inspect(|&last| replay.earlier.passed(last));
         Ok((line, journal))
     }
 }

@@ -71,11 +71,14 @@ impl Durable {
     }
 
     /// Fails if the bucket has lost an object that leads to the last of `heads`.
-    pub(crate) fn audit_bucket(&self, objects: &Objects, heads: &[Head]) -> Result<(), Error> {
-        let mut audit = self.audit.lock();
-        let is_first = audit.whole_to.is_none();
-        let sizes = audit.run(objects, heads)?;
-        if is_first {
+    pub(crate) fn audit_bucket(
+        &self,
+        objects: &Objects,
+        since: u64,
+        heads: &[Head],
+    ) -> Result<(), Error> {
+        let sizes = self.audit.lock().run(objects, since, heads)?;
+        if let Some(sizes) = sizes {
             let mut journal = self.journal.lock();
             *journal.backlog() = sizes.backlog.max(*journal.backlog());
             self.pace.lock().finished(sizes.snapshot);

@@ -6,19 +6,25 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::Objects;
 use super::name::{Name, Sort};
+use super::{Objects, is_outage};
 use crate::error::{Error, FileProblem};
 use crate::head::Head;
 
 const AFTER_WRITES: Duration = Duration::from_secs(5);
 const WHEN_IDLE: Duration = Duration::from_secs(60);
+/// Between audits of every record. The others begin at the last that was seen, which any rollback
+/// to before it takes too.
+const IN_FULL: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(crate) struct Audit {
-    /// Up to this epoch the bucket was last seen whole. Going back further would take its record too.
-    pub(crate) whole_to: Option<u64>,
+    /// The epochs of the head and of the snapshot with which the bucket was last seen whole.
+    seen: Option<(u64, Option<u64>)>,
     last: Option<Instant>,
+    last_in_full: Option<Instant>,
+    /// Whether the last audit that got its answers found an object gone.
+    pub(crate) has_loss: bool,
 }
 
 /// What the bucket holds for an opening, in bytes.
@@ -29,27 +35,52 @@ pub(crate) struct Sizes {
 
 impl Audit {
     pub(crate) fn is_due(&self, objects: &Objects, epoch: u64) -> bool {
-        let pause = match self.whole_to == Some(epoch) && !objects.needs_trimming() {
+        let is_idle = self.seen.is_some_and(|(head, _)| head == epoch);
+        let pause = match is_idle && !self.has_loss && !objects.needs_trimming() {
             true => WHEN_IDLE,
             false => AFTER_WRITES,
         };
         self.last.is_none_or(|last| last.elapsed() >= pause)
     }
 
-    /// Fails if an object has gone that leads to the last of `heads`, which follow one another.
-    pub(crate) fn run(&mut self, objects: &Objects, heads: &[Head]) -> Result<Sizes, Error> {
+    /// The epoch at which the next audit begins.
+    pub(crate) fn since(&self, is_last: bool) -> u64 {
+        let is_recent = self.last_in_full.is_some_and(|it| it.elapsed() < IN_FULL);
+        let seen = self
+            .seen
+            .filter(|_| is_recent && !is_last && !self.has_loss);
+        seen.map_or(0, |(head, _)| head)
+    }
+
+    /// Fails if an object has gone that leads to the last of `heads`, which follow one another. The
+    /// first audit that passes also measures the bucket.
+    pub(crate) fn run(
+        &mut self,
+        objects: &Objects,
+        since: u64,
+        heads: &[Head],
+    ) -> Result<Option<Sizes>, Error> {
+        let is_first = self.seen.is_none();
         self.last = Some(Instant::now());
-        let since = self.whole_to.unwrap_or(0);
+        let outcome = self.check(objects, since, heads);
+        self.has_loss = (outcome.as_ref().err()).is_some_and(|it| self.has_loss || !is_outage(it));
+        if since == 0 && outcome.is_ok() {
+            self.last_in_full = self.last;
+        }
+        outcome.map(|sizes| is_first.then_some(sizes))
+    }
+
+    fn check(&mut self, objects: &Objects, since: u64, heads: &[Head]) -> Result<Sizes, Error> {
         let listing = objects.list_since(since)?;
         let [first, last] = [heads.first(), heads.last()].map(|it| it.map_or(0, Head::epoch));
         let mut snapshots = listing.of(Sort::Snapshot).rev();
         let snapshot = snapshots.find(|name| name.epoch <= last && listing.has_whole(name));
-        let from = snapshot
-            .map_or(0, |name| name.epoch.saturating_add(1))
-            .max(since);
+        let base = snapshot.map(|name| name.epoch);
+        let from = base.map_or(0, |epoch| epoch.saturating_add(1)).max(since);
 
         let listed = BTreeSet::from_iter(listing.of(Sort::Record).map(|name| name.epoch));
-        if !(from..first).all(|epoch| listed.contains(&epoch)) {
+        let lacks_snapshot = since > 0 && self.seen.is_some_and(|(_, known)| base < known);
+        if lacks_snapshot || !(from..first).all(|epoch| listed.contains(&epoch)) {
             return Err(FileProblem::Missing.at(&objects.path));
         }
         for head in heads.iter().filter(|head| head.epoch() >= from) {
@@ -59,10 +90,10 @@ impl Audit {
                 objects.fetch(&name)?;
             }
         }
-        self.whole_to = Some(last);
+        self.seen = Some((last, base));
         Ok(Sizes {
             snapshot: snapshot.map_or(0, |name| name.number),
-            backlog: listing.backlog(snapshot.map(|name| name.epoch)),
+            backlog: listing.backlog(base),
         })
     }
 }

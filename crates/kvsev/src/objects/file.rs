@@ -2,7 +2,6 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -103,17 +102,14 @@ impl Parts {
         (0..count).map(|at| self.snapshot.with(Sort::Part, at))
     }
 
-    fn name(&self, at: u64) -> io::Result<String> {
-        match self.objects.is_hurried.load(Relaxed) {
-            true => Err(io::Error::other("the store is closing")),
-            false => Ok(self.snapshot.with(Sort::Part, at).to_string()),
-        }
+    fn name(&self, at: u64) -> String {
+        self.snapshot.with(Sort::Part, at).to_string()
     }
 
     /// The name is random, so whatever has it is an earlier try at this very request.
     fn send(&self, state: &mut State) -> io::Result<()> {
         if !state.unsent.is_empty() {
-            let name = self.name((state.size - 1) / PART)?;
+            let name = self.name((state.size - 1) / PART);
             self.objects.bucket.put(&name, &state.unsent, true)?;
             state.unsent.clear();
         }
@@ -125,7 +121,7 @@ impl Parts {
             Some((held, bytes)) if held == at => return Ok(&state.fetched.insert((at, bytes)).1),
             other => other.unwrap_or_default().1,
         };
-        let mut source = match self.objects.bucket.get(&self.name(at)?) {
+        let mut source = match self.objects.bucket.get(&self.name(at)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Box::new(io::empty()),
             source => source?,
         };

@@ -27,11 +27,12 @@ use parking_lot::Mutex;
 
 pub(crate) use self::audit::Audit;
 use self::file::Object;
-pub(crate) use self::name::Listing;
-use self::name::Name;
+use self::name::Listing;
+use self::name::{Name, Sort};
 pub(crate) use self::upload::Upload;
 use crate::bucket::Bucket;
 use crate::disk::{Keys, Kind, Raw, SealedFile};
+use crate::entropy;
 use crate::error::{At, Error, FileProblem};
 use crate::owner_key::OwnerKey;
 
@@ -45,8 +46,6 @@ pub(crate) struct Objects {
     pub(crate) keys: Keys,
     /// Whether the last record failed to go up.
     pub(crate) is_failing: AtomicBool,
-    /// Has a snapshot give up, since a successor may be waiting.
-    pub(crate) is_hurried: AtomicBool,
     /// The snapshots that this store has read back, and whose predecessors may still be there.
     untrimmed: Mutex<Vec<Name>>,
 }
@@ -58,7 +57,6 @@ impl Objects {
             bucket,
             keys: Keys::new(owner),
             is_failing: false.into(),
-            is_hurried: false.into(),
             untrimmed: Mutex::default(),
         }
     }
@@ -69,6 +67,12 @@ impl Objects {
 
     fn put(&self, name: &Name, bytes: &[u8], replaces: bool) -> Result<(), Error> {
         (self.bucket.put(&name.to_string(), bytes, replaces)).at(&self.path_of(name))
+    }
+
+    /// Stores `len` bytes that nobody reads, and that go with the next snapshot.
+    pub(crate) fn rehearse(&self, epoch: u64, len: usize) -> Result<(), Error> {
+        let name = Name::new(Sort::Rehearsal, &self.keys, epoch, entropy::fresh()?);
+        self.put(&name, &entropy::noise(len)?, true)
     }
 
     fn open(&self, name: &Name, kind: Kind) -> Result<SealedFile, Error> {

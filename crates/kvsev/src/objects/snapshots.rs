@@ -1,7 +1,6 @@
 //! Writes a snapshot to the bucket, and removes the objects that it replaces.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::Objects;
 use super::file::Parts;
@@ -56,8 +55,7 @@ impl Objects {
 
     fn delete(&self, names: impl Iterator<Item = Name>) -> Result<(), Error> {
         let names = Vec::from_iter(names.map(|name| name.to_string()));
-        let mut requests =
-            (names.chunks(DELETED_TOGETHER)).take_while(|_| !self.is_hurried.load(Relaxed));
+        let mut requests = names.chunks(DELETED_TOGETHER);
         requests.try_for_each(|names| self.bucket.delete(names).at(&self.path))
     }
 }

@@ -10,10 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
 use super::file::Object;
-use super::name::{Name, Sort};
-use super::{OBJECT_COST, Objects};
+use super::name::Name;
+use super::{OBJECT_COST, Objects, is_outage};
 use crate::disk::{Begun, HEADER_LEN, Kind, Log, Raw, Record, SealedFile};
-use crate::entropy;
 use crate::error::{Error, FileProblem, Finding};
 use crate::head::Head;
 
@@ -40,9 +39,10 @@ impl Upload {
             Err(Error::File(error)) if exists(error.problem()) => {}
             sent => return sent,
         }
-        // One that cannot be read would otherwise block its head for good.
-        let Ok(found) = self.objects.fetch(name) else {
-            return self.objects.put(name, bytes, true);
+        let found = match self.objects.fetch(name) {
+            // One that is damaged would otherwise block its head for good.
+            Err(error) if !is_outage(&error) => return self.objects.put(name, bytes, true),
+            found => found?,
         };
         if let (Record::NewLine(own), Some((_, Record::NewLine(other)))) =
             (record, Record::decode(&found))
@@ -100,13 +100,7 @@ impl Log for Upload {
         if !syncs {
             return Ok(());
         }
-        let name = Name::new(
-            Sort::Rehearsal,
-            &self.objects.keys,
-            head.epoch(),
-            entropy::fresh()?,
-        );
-        let sent = self.objects.put(&name, &entropy::noise(len)?, true);
+        let sent = self.objects.rehearse(head.epoch(), len);
         self.count(len, sent)
     }
 

@@ -37,27 +37,42 @@ impl Objects {
         Goal(Name::of_head(&self.keys, head), None)
     }
 
+    /// Where the bucket ends, by its own word.
+    pub(crate) fn goal_at_end(listing: &Listing) -> Option<Goal> {
+        Some(Goal(listing.newest()?, None))
+    }
+
     /// The `anchor`'s head, unless the bucket goes on after it. The anchor is then found to be stale.
     /// `listing` was made before the anchor was read.
     pub(crate) fn goal(
         &self,
         listing: &Listing,
         anchor: Option<(Authority, Head)>,
-    ) -> Option<Goal> {
-        let newest = listing.newest();
-        let Some((by, head)) = anchor else {
-            // A creation that was cut short has no data to lose.
-            let counts = |name: &Name| name.epoch > 0 || name.sort == Sort::Snapshot;
-            return Some(Goal(newest.filter(counts)?, None));
+    ) -> Result<Option<Goal>, Error> {
+        let named = anchor.map(|(by, head)| Goal(Name::of_head(&self.keys, &head), Some(by)));
+        let epoch = anchor.map(|(_, head)| head.epoch());
+        let Some(newest) = listing.newest().filter(|name| Some(name.epoch) > epoch) else {
+            return Ok(named);
         };
-        // A record goes up before the witness moves to it, and so may be one ahead.
-        let lead = |name: &Name| u64::from(by == Authority::Witness && name.sort == Sort::Record);
-        Some(
-            match newest.filter(|name| name.epoch.saturating_sub(lead(name)) > head.epoch()) {
-                Some(later) => Goal(later, None),
-                None => Goal(Name::of_head(&self.keys, &head), Some(by)),
-            },
-        )
+        // A record goes up before the witness moves to it, so the last may never have counted.
+        if newest.sort == Sort::Record && epoch.is_none_or(|epoch| epoch + 1 == newest.epoch) {
+            if let Some((Authority::Witness, _)) = anchor {
+                return Ok(named);
+            }
+            // With no witness to ask, only an opening is passed over, since it has no data to lose.
+            if let Some((head, Record::NewLine(_))) = Record::decode(&self.fetch(&newest)?) {
+                return Ok(named.or(self.record_before(&head).map(|name| Goal(name, None))));
+            }
+        }
+        Ok(Some(Goal(newest, None)))
+    }
+
+    fn record_before(&self, head: &Head) -> Option<Name> {
+        Some(Name::of_hash(
+            &self.keys,
+            head.epoch().checked_sub(1)?,
+            &head.0.previous,
+        ))
     }
 
     /// The plaintext of a record, which is authentic and has the head that its name stands for.
@@ -122,10 +137,7 @@ impl Objects {
                 }
                 None => error,
             })?;
-            let previous = |(epoch, (head, _)): (u64, (Head, _))| {
-                Name::of_hash(&self.keys, epoch, &head.0.previous)
-            };
-            next = (name.epoch.checked_sub(1).zip(Record::decode(&plaintext))).map(previous);
+            next = Record::decode(&plaintext).and_then(|(head, _)| self.record_before(&head));
             chain.push((name, plaintext));
         }
         Ok(chain)

@@ -135,14 +135,29 @@ impl Store {
     ///
     /// Other clones get [`Error::Closed`] from then on. A durable store leaves its last Auth VM in the
     /// daemon, if it has one, and opens again with that VM or with [`Builder::expect_head`](crate::Builder::expect_head).
+    ///
+    /// A store in a bucket first leaves its seat to any standby. It fails if the bucket has lost writes, and
+    /// does not take them again.
     pub fn close(self) -> Result<Head, Error> {
         self.queue().check_may_wait()?;
-        let running = self.0.running.lock().take();
-        let _keeps_the_auth_vm = running
-            .and_then(shutdown::Running::stop)
-            .ok_or(Error::Closed)?;
-        self.queue().check_no_early_failure()?;
-        self.0.alarm.watch(self.reader().head())
+        let running = self.0.running.lock().take().ok_or(Error::Closed)?;
+        let handed_over = self.hand_over();
+        let (_keeps_the_auth_vm, tended) = running.stop().ok_or(Error::Closed)?;
+        self.queue().check_no_early_failure().and(tended)?;
+        let confirmed = self.0.alarm.watch(self.reader().head());
+        let is_last = |head: &Head| *head == self.danger_unconfirmed_head();
+        confirmed.or_else(|error| handed_over.filter(is_last).ok_or(error))
+    }
+
+    /// Lets a standby take a bucket over while any upkeep ends here, and returns the head before that.
+    fn hand_over(&self) -> Option<Head> {
+        let durable = &self.0.upkeep.as_ref()?.durable;
+        durable.home.bucket()?;
+        let head = self.flush().and_then(|()| self.reader().head());
+        let head = self.0.alarm.watch(head).ok();
+        self.0.alarm.expect_successor();
+        durable.leave_seat();
+        head
     }
 
     /// Queues a job and waits for its round.

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use super::exit::await_at_exit;
 use crate::bell::Bell;
 use crate::disk::closing;
 use crate::durable::Durable;
+use crate::error::Error;
 use crate::read::Reader;
 use crate::write::{Committer, Queue};
 
@@ -43,7 +43,7 @@ pub(super) struct Running {
     pub(super) queue: Arc<Queue>,
     pub(super) durable: Option<Arc<Durable>>,
     pub(super) witness_bell: Arc<Bell>,
-    pub(super) snapshotter: Option<JoinHandle<()>>,
+    pub(super) snapshotter: Option<JoinHandle<Result<(), Error>>>,
     pub(super) committer: Option<JoinHandle<Committer>>,
     pub(super) others: Vec<JoinHandle<()>>,
 }
@@ -55,21 +55,20 @@ fn join<T>(thread: JoinHandle<T>) -> Option<T> {
 }
 
 impl Running {
-    /// Lets the threads finish their work. The committer that is returned keeps the Auth VM alive.
-    pub(super) fn stop(self) -> Option<Committer> {
+    /// Lets the threads finish their work. The committer that is returned keeps the Auth VM alive,
+    /// and the error is that of a bucket which could not be mended.
+    pub(super) fn stop(self) -> Option<(Committer, Result<(), Error>)> {
         self.reader.stop();
         self.witness_bell.close();
-        if let Some(durable) = &self.durable {
-            // A directory's snapshot that is due is finished, so that the next opening is short.
-            (durable.home.bucket()).inspect(|it| it.is_hurried.store(true, Relaxed));
-            durable.snapshot_bell.close();
-        }
-        if self.queue.check_may_wait().is_ok() {
-            self.snapshotter.and_then(join);
-        }
+        // A snapshot that is due is finished, so that the next opening is short.
+        (self.durable.iter()).for_each(|durable| durable.snapshot_bell.close());
+        let snapshotter = self
+            .snapshotter
+            .filter(|_| self.queue.check_may_wait().is_ok());
+        let tended = snapshotter.and_then(join).unwrap_or(Ok(()));
         self.queue.close();
         self.others.into_iter().filter_map(join).count();
-        self.committer.and_then(join)
+        Some((self.committer.and_then(join)?, tended))
     }
 
     /// Stops on another thread, since a host or a disk can stall for minutes.

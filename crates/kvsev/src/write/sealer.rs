@@ -47,6 +47,8 @@ pub(crate) struct Sealer {
     pub(super) pool: Successors,
     /// Taken before a round begins, so that no root waits for a VM to boot.
     pub(super) successor: Option<Result<Waiting, Cause>>,
+    /// Whether the host failed to give the last one.
+    lacks_successor: bool,
     pub(super) unresolved: Option<Unresolved>,
     /// A step from this head to the next line, which the witness may have made already.
     pub(super) reopening: Option<(Head, Swap)>,
@@ -69,6 +71,7 @@ impl Sealer {
             feed,
             pool,
             successor: None,
+            lacks_successor: false,
             unresolved: None,
             reopening: None,
             founder,
@@ -91,6 +94,7 @@ impl Sealer {
     pub(super) fn await_successor(&mut self) {
         if !matches!(self.successor, Some(Ok(_))) && self.check_writable().is_ok() {
             self.successor = Some(repeat(|| self.pool.take(&self.founder.attached)));
+            self.lacks_successor = matches!(self.successor, Some(Err(_)));
         }
     }
 
@@ -239,7 +243,7 @@ impl Sealer {
         let standing =
             (self.reader.witness.as_ref()).map_or(Ok(()), |it| it.check_not_superseded());
         if let Some(durable) = &self.durable {
-            durable.report_fitness(standing.is_ok() && self.head_to_reopen().is_none());
+            durable.report_fitness(!self.lacks_successor && self.check_writable().is_ok());
         }
         if let Err(superseded) = standing {
             return self.feed.end(superseded);

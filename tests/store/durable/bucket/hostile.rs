@@ -41,8 +41,16 @@ impl Memory {
         *self.hook.lock() = Some(Arc::new(hook));
     }
 
+    /// What an opening stores to see that it can is spared by "landed".
     pub(super) fn fail(&self, kind: &'static str) {
-        self.on_request(move |found, _| if found == kind { timeout() } else { Ok(()) });
+        self.on_request(move |found, name| {
+            let is_spared = kind == "landed" && name.starts_with("rehearsal");
+            if found == kind && !is_spared {
+                timeout()
+            } else {
+                Ok(())
+            }
+        });
     }
 
     pub(super) fn mend(&self) {

@@ -43,7 +43,8 @@ fn no_object_can_be_lost_changed_or_swapped_unnoticed() {
     fill(&store, 0..1);
     store.close().unwrap();
 
-    let whole = cloud.bucket.copy();
+    let mut whole = cloud.bucket.copy();
+    whole.retain(|name, _| !name.starts_with("rehearsal"));
     for (name, bytes) in whole.iter().filter(|(name, _)| **name != failed) {
         let mut flipped = bytes.clone();
         flipped.last_mut().into_iter().for_each(|byte| *byte ^= 1);
@@ -156,13 +157,35 @@ fn a_running_store_mends_a_bucket_that_went_back_and_rings_its_alarm() {
 }
 
 #[test]
-fn and_so_does_one_that_closes() {
+fn so_does_one_whose_snapshot_has_gone_and_one_that_closes_or_else_it_fails() {
     let cloud = Cloud::new();
     let store = cloud.begin();
+    let lose = |sort| {
+        let name = cloud.bucket.names(sort).remove(0);
+        cloud.bucket.objects.lock().remove(&name)
+    };
+    let await_audit = || {
+        let lists = cloud.bucket.count("list");
+        eventually(|| (cloud.bucket.count("list") > lists).then_some(()));
+    };
+    store.snapshot().unwrap();
+    fill(&store, 0..2);
+    await_audit();
+    lose("part");
+    fill(&store, 2..3);
+    eventually(|| cloud.builder().inspect().ok());
+
+    fill(&store, 3..6);
+    await_audit();
     let before = pairs(&store);
-    cloud.bucket.objects.lock().clear();
+    lose("log");
     store.close().unwrap();
     assert!(cloud.stored() == before);
+
+    let store = cloud.builder().build().unwrap();
+    cloud.bucket.fail("put");
+    lose("snapshot");
+    assert!(matches!(store.close(), Err(Error::File(_))));
 }
 
 #[test]
@@ -174,6 +197,7 @@ fn a_late_listing_or_an_outage_rings_no_alarm() {
         let (store, alarms) = with_alarms(cloud.builder());
         store.insert("key", failing).unwrap();
         cloud.bucket.fail(failing);
+        assert_eq!(store.scrub().is_ok(), failing == "nothing");
         store.close().unwrap();
         assert!(alarms.lock().is_empty() && cloud.bucket.names("snapshot").is_empty());
     }

@@ -95,6 +95,15 @@ fn a_backup_comes_from_a_bucket_and_goes_into_an_empty_one() {
             other.refusal(),
             Error::Open(OpenError::NoAnchor { .. })
         ));
+        // A first opening that is cut short can be run again, either way.
+        other.bucket.fail("landed");
+        other.builder().expect_head(head).build().unwrap_err();
+        other.bucket.mend();
+        other
+            .builder()
+            .danger_skip_rollback_check()
+            .standby()
+            .unwrap();
         assert_holds(
             &other.builder().expect_head(head).build().unwrap(),
             &pairs(&store),

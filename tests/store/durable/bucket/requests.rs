@@ -67,6 +67,8 @@ fn a_write_whose_record_may_not_be_there_is_not_applied_and_can_be_repeated() {
         assert_eq!(text(&store, "key").unwrap(), "old");
         assert_eq!(cloud.stored()[&b"key"[..]], b"old");
 
+        cloud.bucket.fail("get");
+        assert_eq!(store.insert("key", "new").is_ok(), step == "put");
         cloud.bucket.mend();
         store.insert("key", "new").unwrap();
         assert_eq!(cloud.stored()[&b"key"[..]], b"new");
@@ -201,7 +203,11 @@ fn nothing_is_deleted_behind_a_snapshot_that_does_not_read_back_or_without_the_w
         Ok(())
     });
     assert!(matches!(store.snapshot(), Err(Error::Unavailable(_))));
-    assert_eq!(cloud.bucket.names("log").len(), before.len());
+    assert!(
+        before
+            .keys()
+            .all(|name| cloud.bucket.copy().contains_key(name))
+    );
 }
 
 #[test]

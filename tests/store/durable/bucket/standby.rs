@@ -4,11 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
-use kvsev::{BadInput, Bid, Cause, Error, OpenError, Remedy, Standby};
+use kvsev::{
+    BadInput, Bid, Cause, Error, Head, OpenError, Remedy, Seat, Standby, Testimony, Witness,
+    WitnessError, WitnessRecord,
+};
 
+use super::hostile::Election;
 use super::{Cloud, assert_holds, fill, pairs};
-use crate::support::text;
-use crate::witness::eventually;
+use crate::faulty_host::{Fault, FaultyHost};
+use crate::support::{text, with_alarms};
+use crate::witness::{Link, eventually};
 
 fn standby_of(cloud: &Cloud) -> Standby {
     cloud.another_machine().builder().standby().unwrap()
@@ -102,8 +107,10 @@ fn of_two_standbys_that_both_try_one_goes_on_and_the_other_follows_it() {
         Arc::new(std::sync::OnceLock::new()),
     );
     let (witness, won) = (slow.witness.clone(), winner.clone());
-    cloud.bucket.on_request(move |kind, _| {
-        let quick = quick.lock().take_if(|_| kind == "put");
+    cloud.bucket.on_request(move |kind, name| {
+        let quick = quick
+            .lock()
+            .take_if(|_| kind == "put" && name.starts_with("log"));
         if let Some(mut quick) = quick {
             witness.lapse();
             won.set(quick.wait().unwrap()).unwrap();
@@ -244,7 +251,7 @@ fn a_standby_that_has_every_write_keeps_them_through_a_failed_try_and_mends_the_
     let (before, mut standby) = (pairs(&primary), standby_of(&cloud));
     primary.close().unwrap();
     cloud.bucket.objects.lock().clear();
-    cloud.bucket.fail("put");
+    cloud.bucket.fail("landed");
     standby.poll().unwrap_err();
     assert!(cloud.witness.seat.lock().is_none());
 
@@ -267,19 +274,89 @@ fn a_new_primary_counts_the_log_that_it_inherits() {
 }
 
 #[test]
-fn a_primary_that_closes_gives_up_its_snapshot() {
+fn a_standby_takes_over_while_a_primary_that_closes_ends_its_snapshot() {
     let cloud = Cloud::new();
     cloud.begin().close().unwrap();
-    let store = cloud.builder().snapshot_after(1 << 20).build().unwrap();
-    cloud.bucket.on_request(|kind, name| {
-        if kind == "put" && name.starts_with("part") {
-            thread::sleep(std::time::Duration::from_secs(1));
+    let (store, alarms) = with_alarms(cloud.builder().snapshot_after(1 << 20));
+    let (mut standby, may_go_on) = (standby_of(&cloud), Arc::new(AtomicBool::new(false)));
+    let flag = may_go_on.clone();
+    cloud.bucket.on_request(move |kind, name| {
+        if kind == "landed" && name.starts_with("part") {
+            eventually(|| flag.load(SeqCst).then_some(()));
         }
         Ok(())
     });
-    store.insert("large", vec![7; 25 << 20]).unwrap();
+    store.insert("large", vec![7; 2 << 20]).unwrap();
+    let head = store.head().unwrap();
     eventually(|| cloud.bucket.names("part").pop());
-    store.close().unwrap();
-    assert!(cloud.bucket.names("snapshot").is_empty());
-    assert_eq!(cloud.stored().len(), 2);
+    let closing = thread::spawn(move || store.close());
+    let successor = standby.wait().unwrap();
+    assert!(!closing.is_finished());
+    may_go_on.store(true, SeqCst);
+    assert_eq!(closing.join().unwrap().unwrap(), head);
+    assert!(alarms.lock().is_empty() && cloud.stored() == pairs(&successor));
+}
+
+#[test]
+fn a_copy_that_cannot_store_a_record_leaves_the_seat_alone() {
+    let cloud = Cloud::new();
+    let (_primary, other) = (cloud.begin(), cloud.another_machine());
+    cloud.bucket.fail("put");
+    other.builder().build().unwrap_err();
+    assert_eq!(*other.witness.last_bid.lock(), None);
+}
+
+#[test]
+fn a_primary_whose_host_launches_nothing_stops_renewing_its_seat() {
+    let (cloud, host) = (Cloud::new(), FaultyHost::new());
+    let builder = host
+        .builder()
+        .owner_key(cloud.key.clone())
+        .bucket(cloud.bucket.clone());
+    let primary = builder
+        .witness(Arc::new(cloud.witness.clone()))
+        .create()
+        .unwrap();
+    host.from(0, Fault::NoLaunch);
+    primary.insert("key", "new").unwrap_err();
+    eventually(|| (*cloud.witness.last_bid.lock() == Some(Bid::Look)).then_some(()));
+}
+
+/// It loses the witness just after its first swap.
+struct Interrupted(Election, AtomicBool);
+
+impl Witness for Interrupted {
+    fn read(&self, challenge: [u8; 16]) -> Result<Testimony, WitnessError> {
+        let answer = self.0.read(challenge);
+        *self.0.register.link.lock() = Link::Sound;
+        answer
+    }
+
+    fn swap(
+        &self,
+        expected: Option<&Head>,
+        new: &WitnessRecord,
+        challenge: [u8; 16],
+    ) -> Result<Testimony, WitnessError> {
+        let answer = self.0.swap(expected, new, challenge);
+        if !self.1.swap(true, SeqCst) {
+            *self.0.register.link.lock() = Link::Refused;
+        }
+        answer
+    }
+
+    fn seat(&self) -> Option<Box<dyn Seat>> {
+        self.0.seat()
+    }
+}
+
+#[test]
+fn a_takeover_that_fails_after_its_swap_leaves_the_standby_sound() {
+    let cloud = Cloud::new();
+    cloud.begin().close().unwrap();
+    let witness = Arc::new(Interrupted(cloud.witness.clone(), false.into()));
+    let mut standby = cloud.builder().witness(witness).standby().unwrap();
+    standby.poll().unwrap_err();
+    let store = standby.wait().unwrap();
+    assert!(store.snapshot().is_ok() && store.scrub().unwrap().is_clean());
 }

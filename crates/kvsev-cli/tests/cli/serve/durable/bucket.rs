@@ -209,7 +209,7 @@ fn beside_etcd_a_bucket_is_backed_up_restored_scrubbed_and_repaired() {
     let (server, site) = (cloud.begin(), &cloud.site);
     let run = |verb: &str| site.run(&format!("{verb} {}", cloud.flags("data")));
     store(&server, "kept");
-    let (object, mut bytes) = site.files("data").pop().unwrap();
+    let (object, mut bytes) = site.files("data").remove(1);
     bytes[120] ^= 1;
     fs::write(&object, bytes).unwrap();
     ends(run("scrub"), 1, object.to_str().unwrap());

@@ -2,10 +2,10 @@
 //!
 //! Memory goes to a file, and a file to memory, only if the copy hashes to a confirmed head.
 
+mod tending;
+
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use kvsev_merkle::Export;
 
@@ -75,71 +75,6 @@ impl Upkeep {
         written.and_then(|()| self.trim_bucket()).map(|()| head)
     }
 
-    /// The caller has [begun](Self::begin).
-    fn trim_bucket(&self) -> Result<(), Error> {
-        let objects = self.durable.home.bucket().filter(|it| it.needs_trimming());
-        objects.map_or(Ok(()), |objects| objects.trim(&self.reader.head()?))
-    }
-
-    /// Nobody waits for this snapshot, so its failure rings the alarm.
-    pub(crate) fn snapshot_if_due(&self) {
-        let live = self.reader.version().live();
-        if self.durable.is_snapshot_due(live) {
-            match self.snapshot() {
-                Err(_)
-                    if (self.durable.home.bucket())
-                        .is_some_and(|it| it.is_hurried.load(Relaxed)) => {}
-                Err(error @ Error::File(_)) => self.alarm.ring(&error),
-                outcome => _ = self.alarm.watch(outcome),
-            }
-        }
-    }
-
-    /// Writes snapshots and audits any bucket, until the store closes.
-    pub(crate) fn run(&self) {
-        let bucket = self.durable.home.bucket();
-        while (self.durable.snapshot_bell).wait(bucket.map(|_| Duration::from_secs(1))) {
-            let epoch = self.reader.version().believed_head().epoch();
-            if bucket.is_some_and(|it| self.durable.audit.lock().is_due(it, epoch)) {
-                self.audit();
-                // A listing was late, or a removal failed. If it is so again, a later try follows.
-                let _ = self.begin().and_then(|_upkeep| self.trim_bucket());
-            }
-            self.snapshot_if_due();
-        }
-        // Once this process has ended, nothing may have what the bucket has lost.
-        bucket.inspect(|it| it.is_hurried.store(false, Relaxed));
-        if self.audit() {
-            self.snapshot_if_due();
-        }
-    }
-
-    /// If the bucket has lost an object, this rings the alarm, makes a snapshot due and returns true.
-    fn audit(&self) -> bool {
-        let Some(objects) = self.durable.home.bucket() else {
-            return false;
-        };
-        let Ok(upkeep) = self.begin() else {
-            return false;
-        };
-        let (since, version) = (self.durable.audit.lock().whole_to, self.reader.version());
-        let head = version.believed_head();
-        let count = since.map_or(u64::MAX, |since| head.epoch().saturating_sub(since));
-        let earlier = (version.earlier).last(usize::try_from(count).unwrap_or(usize::MAX));
-        let heads = Vec::from_iter(earlier.chain([head]));
-        drop(version);
-        let audited = self.durable.audit_bucket(objects, &heads);
-        drop(upkeep);
-        // A successor removes this copy's records by right.
-        let loss = (audited.err())
-            .filter(|error| !is_outage(error) && self.alarm.watch(self.reader.head()).is_ok());
-        let mend = |loss: &Error| {
-            self.durable.make_snapshot_due();
-            self.alarm.ring(loss);
-        };
-        loss.inspect(mend).is_some()
-    }
-
     /// Has the files record another annex. Only a snapshot or a new line can.
     pub(crate) fn record_annex(&self, id: Option<[u8; 32]>) -> Result<(), Error> {
         if self.durable.home.bucket().is_some() {
@@ -192,6 +127,7 @@ impl Upkeep {
     /// What would stop the files from being opened at the current head, short of replaying the log.
     pub(crate) fn check_files(&self) -> Result<Option<FileError>, Error> {
         match self.reread(false, |_, _| ()) {
+            Err(error) if self.durable.home.bucket().is_some() && is_outage(&error) => Err(error),
             Err(Error::File(error)) => Ok(Some(error)),
             outcome => outcome.map(|()| None),
         }

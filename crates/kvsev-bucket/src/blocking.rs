@@ -101,7 +101,9 @@ impl Blocking {
 impl Drop for Blocking {
     fn drop(&mut self) {
         // A plain drop would panic inside another runtime.
-        self.runtime.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -64,7 +64,8 @@ impl KeyCommand {
             let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         })?;
         ensure!(status.success(), "it ended with {status}{hint}");
-        decode(&output[..len])
+        // Bare digits would let a store's public id pass for its key.
+        OwnerKey::decode(&output[..len]).with_context(|| format!("it printed {len} bytes"))
     }
 }
 
@@ -98,15 +99,4 @@ fn collect(
             std::thread::sleep(TICK);
         }
     }
-}
-
-fn decode(output: &[u8]) -> anyhow::Result<OwnerKey> {
-    let mut secret = Zeroizing::new([0; 32]);
-    if hex::decode_to_slice(output.trim_ascii(), &mut *secret).is_ok() {
-        return Ok(OwnerKey::from_bytes(&secret));
-    }
-    OwnerKey::decode(output).with_context(|| {
-        let len = output.len();
-        format!("its {len} bytes of output are neither 64 hexadecimal digits nor a key's file")
-    })
 }

@@ -264,7 +264,9 @@ fn remedy(refusal: &OpenError) -> Option<&'static str> {
              so does `kvsev provision --create`."
         }
         OpenError::DirectoryNotNamed => "Add --data-dir. A store in memory needs another key.",
-        OpenError::NotEmpty(_) => "It is left as it was. `kvsev serve` opens it.",
+        OpenError::NotEmpty(_) => {
+            "It is left as it was. `kvsev serve` opens it, unless the store has moved away since."
+        }
         OpenError::BackupNeedsTier => "Name the new file with -o ext_path=FILE:SIZE.",
         OpenError::RolledBack { found: None, .. } => {
             "Check --data-dir, and that its volume is mounted; or --data-url. A new store needs a new key from \

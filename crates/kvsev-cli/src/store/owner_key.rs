@@ -17,9 +17,8 @@ pub(crate) struct OwnerKeyArgs {
     #[arg(long, value_name = "FILE")]
     owner_key: Option<PathBuf>,
 
-    /// Run this program once, and read the key from its output: a file of `kvsev keygen`, or 64
-    /// hexadecimal digits. Its words are quoted as in a shell, but there is none, and nothing is
-    /// expanded
+    /// Run this program once, and read the key from its output, as `kvsev keygen` writes it. Its words
+    /// are quoted as in a shell, but there is none, and nothing is expanded
     #[arg(long, value_name = "COMMAND")]
     owner_key_command: Option<KeyCommand>,
 

@@ -103,6 +103,11 @@ impl Commit {
         })
     }
 
+    /// Its record goes where another copy of the store can read it.
+    pub fn share_log(&mut self) {
+        self.swap.iter_mut().for_each(|swap| swap.is_shared = true);
+    }
+
     /// The head if the write is not applied.
     pub fn before(&self) -> &Head {
         &self.before

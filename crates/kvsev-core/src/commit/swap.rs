@@ -12,6 +12,8 @@ pub struct Swap {
     /// How many tries may have had their effect.
     tries: u8,
     is_made: bool,
+    /// Whether another copy can read the record of this step, and so go on from it.
+    pub(super) is_shared: bool,
 }
 
 impl Swap {
@@ -22,6 +24,7 @@ impl Swap {
             to: (to, mark),
             tries: 0,
             is_made: false,
+            is_shared: false,
         }
     }
 
@@ -45,11 +48,12 @@ impl Swap {
         if self.is_made {
             return Ok(());
         }
-        // Whoever went further may have gone on from this very step, if they had its log.
+        // Whoever went further may have gone on from this very step, if they had its log. One
+        // try may be several requests, of which the first was made and its answer lost.
         let (found, own) = (word.record.map(|(head, _)| head), &self.to.0);
         let may_follow = |head: Head| match head.epoch.get().checked_sub(own.epoch.get()) {
             Some(1) => head.previous == own.hash(),
-            Some(2..) => self.tries > 1,
+            Some(2..) => self.is_shared || self.tries > 1,
             _ => false,
         };
         self.tries = u8::from(found.is_some_and(may_follow) && self.from.is_some());

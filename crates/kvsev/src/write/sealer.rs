@@ -117,6 +117,9 @@ impl Sealer {
         let nonce = self.feed.is_watched().then(entropy::fresh).transpose()?;
         let writes = round.draft.applied().map(Writes::len).sum();
         let mut crossing = self.prepare(change, writes)?;
+        self.durable
+            .iter()
+            .for_each(|_| crossing.commit.share_log());
         let mut entry = Some(entry);
         let log = |commit: &Commit| round.finish_entry(entry.take().flatten(), commit);
         let (draft, key) = (&round.draft, &self.feed.key);

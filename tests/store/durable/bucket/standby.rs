@@ -82,7 +82,7 @@ fn a_primary_that_thaws_gives_no_old_value_and_leaves_its_successors_records_alo
     new.insert("key", "new").unwrap();
     is_frozen.store(false, SeqCst);
 
-    assert!(matches!(write.join().unwrap(), Err(Error::Superseded(_))));
+    write.join().unwrap().unwrap_err();
     assert!(matches!(old.get("key"), Err(Error::Superseded(_))));
     assert!(matches!(old.snapshot(), Err(Error::Superseded(_))));
     assert_eq!(cloud.stored()[&b"key"[..]], b"new");
@@ -180,7 +180,9 @@ fn an_opening_takes_over_from_a_primary_that_never_pauses() {
     });
     let writer = thread::spawn(move || {
         let outcomes = (0u32..).map(|n| (n, primary.insert("n", n.to_string())));
-        let outcomes = outcomes.take_while(|(_, it)| !matches!(it, Err(Error::Superseded(_))));
+        let outcomes = outcomes.take_while(|(_, it)| {
+            !matches!(it, Err(Error::Superseded(_) | Error::Indeterminate(_)))
+        });
         outcomes.filter(|(_, it)| it.is_ok()).last().unwrap().0
     });
     eventually(|| (cloud.bucket.count("put") > 5).then_some(()));
@@ -322,14 +324,12 @@ fn a_primary_whose_host_launches_nothing_stops_renewing_its_seat() {
     eventually(|| (*cloud.witness.last_bid.lock() == Some(Bid::Look)).then_some(()));
 }
 
-/// It loses the witness just after its first swap.
-struct Interrupted(Election, AtomicBool);
+/// It calls a hook after each swap, and sends that again if the hook says that its answer was lost.
+struct Hooked<F>(Election, F);
 
-impl Witness for Interrupted {
+impl<F: Fn() -> bool + Send + Sync> Witness for Hooked<F> {
     fn read(&self, challenge: [u8; 16]) -> Result<Testimony, WitnessError> {
-        let answer = self.0.read(challenge);
-        *self.0.register.link.lock() = Link::Sound;
-        answer
+        self.0.read(challenge)
     }
 
     fn swap(
@@ -338,11 +338,9 @@ impl Witness for Interrupted {
         new: &WitnessRecord,
         challenge: [u8; 16],
     ) -> Result<Testimony, WitnessError> {
-        let answer = self.0.swap(expected, new, challenge);
-        if !self.1.swap(true, SeqCst) {
-            *self.0.register.link.lock() = Link::Refused;
-        }
-        answer
+        let send = || self.0.swap(expected, new, challenge);
+        let answer = send();
+        if self.1() { send() } else { answer }
     }
 
     fn seat(&self) -> Option<Box<dyn Seat>> {
@@ -354,9 +352,37 @@ impl Witness for Interrupted {
 fn a_takeover_that_fails_after_its_swap_leaves_the_standby_sound() {
     let cloud = Cloud::new();
     cloud.begin().close().unwrap();
-    let witness = Arc::new(Interrupted(cloud.witness.clone(), false.into()));
-    let mut standby = cloud.builder().witness(witness).standby().unwrap();
+    let (register, is_first) = (cloud.witness.register.clone(), AtomicBool::new(true));
+    let witness = Hooked(cloud.witness.clone(), move || {
+        is_first
+            .swap(false, SeqCst)
+            .then(|| *register.link.lock() = Link::Refused);
+        false
+    });
+    let mut standby = cloud
+        .builder()
+        .witness(Arc::new(witness))
+        .standby()
+        .unwrap();
     standby.poll().unwrap_err();
+    *cloud.witness.register.link.lock() = Link::Sound;
     let store = standby.wait().unwrap();
     assert!(store.snapshot().is_ok() && store.scrub().unwrap().is_clean());
+}
+
+#[test]
+fn a_write_that_a_successor_went_on_from_is_not_called_refused() {
+    let cloud = Cloud::new();
+    let other = cloud.another_machine();
+    let witness = Hooked(cloud.witness.clone(), move || {
+        let is_write = thread::current().name() == Some("kvsev-commit");
+        is_write.then(|| fill(&other.builder().build().unwrap(), 0..1));
+        is_write
+    });
+    let old = cloud.builder().witness(Arc::new(witness)).create().unwrap();
+    assert!(matches!(
+        old.insert("key", "new"),
+        Err(Error::Indeterminate(_))
+    ));
+    assert_eq!(cloud.stored()[&b"key"[..]], b"new");
 }

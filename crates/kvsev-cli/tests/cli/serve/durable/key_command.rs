@@ -102,14 +102,14 @@ fn a_failure_makes_no_store_and_never_shows_the_key() {
     let site = Site::new();
     let digits = site.key_digits();
     fs::write(site.path("json"), format!(r#"{{"key":"{digits}"}}"#)).unwrap();
-    fs::write(site.path("short"), &digits[..62]).unwrap();
+    fs::write(site.path("bare"), &digits).unwrap();
     for (program, reason) in [
         ("", "names no program"),
         ("cat 'key", "open quote"),
         ("./absent", "cannot be run"),
         ("true", "its 0 bytes"),
-        ("cat json", "neither 64 hexadecimal digits"),
-        ("cat short", "neither 64 hexadecimal digits"),
+        ("cat json", "is no owner key"),
+        ("cat bare", "is no owner key"),
         ("cat key key", "more than one"),
         ("sh -c 'cat key; exit 3'", "exit status: 3"),
         ("sh -c 'cat key; kill -9 $$'", "SIGKILL"),

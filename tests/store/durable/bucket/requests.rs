@@ -77,16 +77,24 @@ fn a_write_whose_record_may_not_be_there_is_not_applied_and_can_be_repeated() {
 }
 
 #[test]
-fn a_record_that_landed_torn_does_not_block_its_write_or_pass_for_it() {
+fn a_record_that_is_torn_or_swapped_does_not_block_its_write_or_pass_for_it() {
     let cloud = Cloud::new();
     let store = cloud.begin();
-    cloud.bucket.fail("landed");
-    store.insert("key", "new").unwrap_err();
-    cloud.bucket.mend();
-    let torn = cloud.bucket.names("log").pop().unwrap();
-    cloud.bucket.objects.lock().get_mut(&torn).unwrap().pop();
-    store.insert("key", "new").unwrap();
-    assert_eq!(cloud.stored()[&b"key"[..]], b"new");
+    for value in ["torn", "swapped"] {
+        cloud.bucket.fail("landed");
+        store.insert("key", value).unwrap_err();
+        cloud.bucket.mend();
+        let (names, mut objects) = (cloud.bucket.names("log"), cloud.bucket.copy());
+        let other = objects[&names[0]].clone();
+        let record = objects.get_mut(names.last().unwrap()).unwrap();
+        match value {
+            "torn" => _ = record.pop(),
+            _ => *record = other,
+        }
+        *cloud.bucket.objects.lock() = objects;
+        store.insert("key", value).unwrap();
+        assert_eq!(cloud.stored()[&b"key"[..]], value.as_bytes());
+    }
 }
 
 #[test]

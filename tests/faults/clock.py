@@ -1,14 +1,20 @@
 """Freezes a server with or without its clocks, and has the server itself say which it was."""
 
-import os
 import signal
 import struct
 import time
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from clients import connect
 from network import spawn
-from sandbox import Failure
+from sandbox import Failure, wait_for
+
+
+def is_still(process):
+    """`waitid` may never say so: a thread that closes a VM waits in the kernel for one that has stopped."""
+    threads = Path(f"/proc/{process.pid()}/task").glob("*/stat")
+    return all(it.read_text().rpartition(") ")[2][0] in "TD" for it in threads)
 
 
 class Clock:
@@ -22,7 +28,7 @@ class Clock:
     @contextmanager
     def frozen(self, process, stands_still, watch):
         process.signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, process.pid(), os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        wait_for("a server to stop", lambda: is_still(process), 10)
         began = time.monotonic_ns()
         yield
         if watch:

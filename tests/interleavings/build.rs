@@ -5,6 +5,7 @@ use std::{env, fs, io};
 
 const SOURCE: &str = "../../crates/kvsev/src";
 
+/// Threads come first.
 const STAND_INS: [(&str, &str); 7] = [
     ("std::thread", "shuttle::thread"),
     ("std::sync::atomic", "shuttle::sync::atomic"),
@@ -32,11 +33,9 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     // `include!` takes no inner attribute.
     let is_kept = |line: &&str| !line.starts_with("//!") && !line.starts_with("#![forbid");
     let mut code = Vec::from_iter(code.lines().filter(is_kept)).join("\n");
-    // Shuttle has no such threads, and only a large record of a durable store starts one.
-    if !code.contains("spawn_scoped") {
-        for (real, stand_in) in STAND_INS {
-            code = code.replace(real, stand_in);
-        }
+    // Shuttle has no such threads, and only a durable store starts them.
+    for (real, stand_in) in &STAND_INS[usize::from(code.contains("spawn_scoped"))..] {
+        code = code.replace(real, stand_in);
     }
     fs::write(to, code)
 }
@@ -47,5 +46,7 @@ fn main() -> io::Result<()> {
         println!("cargo::rustc-cfg=feature=\"{feature}\"");
     }
     let out = env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?;
+    // A module that has moved would be there twice.
+    fs::remove_dir_all(&out)?;
     copy(SOURCE.as_ref(), out.as_ref())
 }

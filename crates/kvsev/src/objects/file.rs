@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::Objects;
 use super::name::{Name, Sort};
@@ -35,8 +35,8 @@ impl Object {
         Self(Mutex::new((Vec::new(), source)))
     }
 
-    pub(super) fn bytes(&self) -> MappedMutexGuard<'_, Vec<u8>> {
-        MutexGuard::map(self.0.lock(), |(held, _)| held)
+    pub(super) fn with_bytes<T>(&self, look: impl FnOnce(&[u8]) -> T) -> T {
+        look(&self.0.lock().0)
     }
 }
 

@@ -91,8 +91,10 @@ impl Log for Upload {
         };
         // Before, so that every authentic object is right. After, since its bytes waited in memory.
         check()?;
-        let sent = self.send(&name, &object.bytes(), record);
-        self.count(object.bytes().len(), sent)?;
+        object.with_bytes(|bytes| {
+            let sent = self.send(&name, bytes, record);
+            self.count(bytes.len(), sent)
+        })?;
         check()
     }
 

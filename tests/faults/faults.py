@@ -9,6 +9,7 @@ from functools import partial
 import rollbacks
 from cluster import MEMBERS
 from network import MANNERS
+from sandbox import Failure
 
 
 @dataclass
@@ -34,7 +35,9 @@ def terminate(scene, _dice):
     process = scene.process("primary")
     process.signal(signal.SIGTERM)
     yield
-    process.wait(30)
+    # Another fault may have kept it from confirming its last head, which is status 2.
+    if (status := process.wait(30)) not in ([0] if scene.is_alone else [0, 2]):
+        raise Failure(f"the primary ended with {status} after SIGTERM")
     scene.restart("primary")
 
 
@@ -58,6 +61,7 @@ def freeze_server(role, stops_clock, scene, _dice):
 def usurp(scene, _dice):
     """A start without --standby takes the store from a primary that is alive and well."""
     scene.roles["standby"].start()
+    scene.wait_for_write([scene.roles["standby"]])
     yield
 
 

@@ -78,6 +78,7 @@ def shortfalls(faults, counts, total):
         "late requests to a deposed primary": 4 * decks,
         "freezes that its uptime missed": max(1, decks // 4),
         "rollbacks healed from memory": 2 * decks,
+        "rollbacks healed from a standby's memory": decks // 4,
         "rollbacks refused by name": decks,
         "deleted objects put back": decks,
         "reads answered": 10 * total,

@@ -61,6 +61,7 @@ def under_the_standby(scene, dice):
     scene.archive.capture()
     primary.process.kill()
     latest = scene.archive.capture()
+    time.sleep(dice.choice([0, 1]))
     roll_back(scene, moment)
 
     def verdict():
@@ -72,6 +73,7 @@ def under_the_standby(scene, dice):
         scene.archive.add(latest)
     else:
         wait_until_healed(scene, moment)
+        scene.counts["rollbacks healed from a standby's memory"] += 1
     yield
     scene.restart("primary")
 

@@ -102,6 +102,7 @@ class Scene:
     def play(self, faults):
         latecomers = self.wait_for("a primary and a standby", self.begin_round)
         self.note(f"a round begins with {self.roles['primary'].name} as the primary")
+        self.is_alone = len(faults) == 1
         with ThreadPoolExecutor(len(faults)) as pool:
             for outcome in [pool.submit(self.suffer, it, latecomers) for it in faults]:
                 outcome.result()

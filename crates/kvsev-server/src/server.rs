@@ -7,7 +7,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kvsev::Store;
 use tokio::runtime::Runtime;
@@ -116,6 +116,17 @@ impl Server {
     /// Waits until the server has been stopped, and has answered what it had begun.
     pub fn wait(mut self) {
         self.join();
+    }
+
+    /// A [`wait`](Self::wait) that gives slow clients only so long after the stop. Dropping the server
+    /// waits for the rest, so its store can be closed first.
+    pub fn wait_at_most(&mut self, patience: Duration) {
+        // The listeners' thread is the last, and ends at the stop.
+        self.threads.pop().map(JoinHandle::join);
+        let began = Instant::now();
+        while began.elapsed() < patience && !self.threads.iter().all(JoinHandle::is_finished) {
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 
     fn join(&mut self) {

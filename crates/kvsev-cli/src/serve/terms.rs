@@ -15,6 +15,8 @@ use crate::core_files;
 use crate::upkeep::control::{self, Spot};
 
 const PAUSE: Duration = Duration::from_secs(1);
+/// How long a client that is slow to take its replies can keep a standby waiting.
+const HANDOVER_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Life<'a> {
     pub(super) args: &'a Args,
@@ -110,15 +112,16 @@ impl Life<'_> {
         Ok(None)
     }
 
+    /// Returns once it has been stopped. Dropping the result waits for the last clients.
     fn serve(
         &mut self,
         store: &Store,
         prepared: Result<Prepared, StartError>,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Server> {
         let prepared = prepared?;
         self.account.take().map(Account::assume).transpose()?;
         core_files::allow(self.args.enable_coredumps)?;
-        let server = prepared.listen()?;
+        let mut server = prepared.listen()?;
         self.config.metrics = server.metrics_address();
 
         info!("{}", store.protection());
@@ -137,10 +140,15 @@ impl Life<'_> {
         let endpoints = server.endpoints().iter();
         let reported = self.report_start(endpoints.map(|it| format!("listening on {it}")));
         if reported.is_ok() {
-            server.wait();
+            server.wait_at_most(
+                place
+                    .data_url
+                    .as_ref()
+                    .map_or(Duration::MAX, |_| HANDOVER_PATIENCE),
+            );
         }
         self.orders.direct_to(None);
-        reported
+        reported.map(|()| server)
     }
 
     /// Logs `news`, and the first time tells whoever waits for the server.

@@ -37,6 +37,8 @@ const LONGEST_REQUEST: u64 = 64 << 10;
 const LONGEST_REPLY: u64 = 512 << 20;
 /// For sending a request or taking a reply. The task itself takes as long as it takes.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A bucket's primary may be frozen, and have a successor.
+const HEAD_PATIENCE: Duration = Duration::from_secs(3);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const TICK: Timespec = Timespec {
     tv_sec: 0,
@@ -167,6 +169,19 @@ fn send(stream: &mut UnixStream, Report { status, text }: &Report) -> io::Result
     stream.write_all(&[&[*status], &length[..], text.as_bytes()].concat())
 }
 
+/// The first thing to ask. With `None`, no server on this machine will do a task.
+pub(super) fn ask_head(spot: &Spot) -> anyhow::Result<Option<Report>> {
+    match (ask(spot, &Task::Head, None), spot) {
+        // A bucket can be read beside its primary.
+        (Err(error), Spot::Bucket(_)) => say!("kvsev: {error:#}. The bucket is read instead"),
+        (Ok(Some(Report { status: 1.., text })), Spot::Bucket(_)) => {
+            say!("kvsev: {text}. The bucket is read instead");
+        }
+        (outcome, _) => return outcome,
+    }
+    Ok(None)
+}
+
 /// `None` if no server on this machine has the store open.
 pub(super) fn ask(spot: &Spot, task: &Task, file: Option<&File>) -> anyhow::Result<Option<Report>> {
     let mut stream = match place::connect(spot) {
@@ -175,6 +190,9 @@ pub(super) fn ask(spot: &Spot, task: &Task, file: Option<&File>) -> anyhow::Resu
         }
         stream => stream.context("cannot reach the store's server")?,
     };
+    if let (Spot::Bucket(_), Task::Head) = (spot, task) {
+        stream.set_read_timeout(Some(HEAD_PATIENCE))?;
+    }
     // A server that refuses us closes first, and its reply says why.
     let _ = send_request(&stream, &task.encode(), file);
 

@@ -93,7 +93,7 @@ pub(crate) fn head(args: HeadArgs) -> anyhow::Result<ExitCode> {
             .context("the witness holds no head under that name")?;
         return Report::head(&record.head).show();
     }
-    if let Some(report) = control::ask(&Spot::named(&args.place, &args.key)?, &Task::Head, None)? {
+    if let Some(report) = control::ask_head(&Spot::named(&args.place, &args.key)?)? {
         return report.show();
     }
     let files = files_in(&args.place, &args.key)?;
@@ -148,15 +148,20 @@ pub(crate) fn repair(target: Target) -> anyhow::Result<ExitCode> {
 impl Target {
     fn perform(&self, task: &Task, file: Option<File>) -> anyhow::Result<Report> {
         let spot = Spot::named(&self.store.place, &self.store.key)?;
-        if self.store.names_a_store()
-            && let Some(report) = control::ask(&spot, &Task::Head, None)?
+        let may_have_server = match self
+            .store
+            .names_a_store()
+            .then(|| control::ask_head(&spot))
+            .transpose()?
         {
-            if report.status != 0 {
-                return Ok(report);
+            Some(Some(report)) if report.status != 0 => return Ok(report),
+            Some(Some(report)) => {
+                (self.store.check_running(report.text.trim().parse()?)).map(|()| true)?
             }
-            self.store.check_running(report.text.trim().parse()?)?;
-        }
-        if let Some(report) = control::ask(&spot, task, file.as_ref())? {
+            Some(None) => false,
+            None => true,
+        };
+        if may_have_server && let Some(report) = control::ask(&spot, task, file.as_ref())? {
             return Ok(report);
         }
         let mut files = match self.store.builder()?.inspect() {

@@ -23,10 +23,11 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// # fn run(builder: kvsev::Builder, serve: fn(&kvsev::Store) -> kvsev::Error) -> Result<(), kvsev::Error> {
 /// loop {
 ///     let store = builder.clone().standby()?.wait()?;
-///     match serve(&store) {
-///         kvsev::Error::Superseded(_) => continue, // another copy is the primary now
-///         error => break Err(error),
+///     let error = serve(&store);
+///     if !matches!(store.head(), Err(kvsev::Error::Superseded(_))) {
+///         return Err(error);
 ///     }
+///     // Another copy is the primary now.
 /// }
 /// # }
 /// ```

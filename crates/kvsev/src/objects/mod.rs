@@ -21,7 +21,7 @@ mod walk;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -73,6 +73,13 @@ impl Objects {
     pub(crate) fn rehearse(&self, epoch: u64, len: usize) -> Result<(), Error> {
         let name = Name::new(Sort::Rehearsal, &self.keys, epoch, entropy::fresh()?);
         self.put(&name, &entropy::noise(len)?, true)
+    }
+
+    /// Finds out whether a bucket that has failed a record takes objects again.
+    pub(crate) fn retry(&self, epoch: u64) {
+        if self.is_failing.load(Relaxed) && self.rehearse(epoch, 0).is_ok() {
+            self.is_failing.store(false, Relaxed);
+        }
     }
 
     fn open(&self, name: &Name, kind: Kind) -> Result<SealedFile, Error> {

@@ -14,6 +14,7 @@ impl Upkeep {
         let bucket = self.durable.home.bucket();
         while self.durable.snapshot_bell.wait(bucket.map(|_| TICK)) {
             let epoch = self.reader.version().believed_head().epoch();
+            bucket.inspect(|objects| objects.retry(epoch));
             if let Some(objects) = bucket.filter(|it| self.durable.audit.lock().is_due(it, epoch)) {
                 self.audit(objects, false);
                 // A listing was late, or a removal failed. If it is so again, a later try follows.

@@ -245,7 +245,8 @@ impl Sealer {
     pub(super) fn tend(&mut self) {
         let standing =
             (self.reader.witness.as_ref()).map_or(Ok(()), |it| it.check_not_superseded());
-        if let Some(durable) = &self.durable {
+        if let Some(durable) = self.durable.clone().filter(|it| it.home.bucket().is_some()) {
+            self.lacks_successor.then(|| self.await_successor());
             durable.report_fitness(!self.lacks_successor && self.check_writable().is_ok());
         }
         if let Err(superseded) = standing {

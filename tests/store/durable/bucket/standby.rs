@@ -82,7 +82,11 @@ fn a_primary_that_thaws_gives_no_old_value_and_leaves_its_successors_records_alo
     new.insert("key", "new").unwrap();
     is_frozen.store(false, SeqCst);
 
-    write.join().unwrap().unwrap_err();
+    let failure = write.join().unwrap().unwrap_err();
+    assert!(matches!(
+        failure,
+        Error::Superseded(_) | Error::Indeterminate(_)
+    ));
     assert!(matches!(old.get("key"), Err(Error::Superseded(_))));
     assert!(matches!(old.snapshot(), Err(Error::Superseded(_))));
     assert_eq!(cloud.stored()[&b"key"[..]], b"new");
@@ -153,7 +157,6 @@ fn a_primary_that_cannot_store_a_record_or_hear_the_witness_stops_renewing_its_s
     primary.insert("key", "new").unwrap_err();
     bids(Bid::Look);
     cloud.bucket.mend();
-    primary.insert("key", "new").unwrap();
     bids(Bid::Keep);
     *cloud.witness.is_deaf.lock() = true;
     bids(Bid::Look);
@@ -321,7 +324,10 @@ fn a_primary_whose_host_launches_nothing_stops_renewing_its_seat() {
         .unwrap();
     host.from(0, Fault::NoLaunch);
     primary.insert("key", "new").unwrap_err();
-    eventually(|| (*cloud.witness.last_bid.lock() == Some(Bid::Look)).then_some(()));
+    let bids = |bid| eventually(|| (*cloud.witness.last_bid.lock() == Some(bid)).then_some(()));
+    bids(Bid::Look);
+    host.heal();
+    bids(Bid::Keep);
 }
 
 /// It calls a hook after each swap, and sends that again if the hook says that its answer was lost.

@@ -37,12 +37,7 @@ pub(super) fn connect(spot: &Spot) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&address)?;
     let user = socket_peercred(&stream)?.uid.as_raw();
     if Some(user) != owner && !is_own_user_or_root(&stream)? {
-        let why = match owner {
-            Some(_) => format!("user {user} answers for it, but does not own it"),
-            None => {
-                format!("user {user} answers for it; if that is its user, run this as that user")
-            }
-        };
+        let why = format!("user {user} answers for it, but does not own it or run this command");
         return Err(io::Error::other(why));
     }
     Ok(stream)

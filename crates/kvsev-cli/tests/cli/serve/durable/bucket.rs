@@ -112,6 +112,8 @@ fn beside_etcd_two_servers_take_turns_after_sigterm_a_freeze_and_a_kill() {
     second.signal(Signal::STOP);
     await_term(&mut third, 1);
     store(&third, "during the freeze");
+    let scrub = cloud.site.run(&format!("scrub {}", cloud.flags("data")));
+    ends(scrub, 0, "The bucket is read instead");
     for (mut stream, request) in waiting
         .iter()
         .zip(["get key\r\n".into(), set("key", "lost")])

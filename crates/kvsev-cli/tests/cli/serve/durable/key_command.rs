@@ -107,7 +107,7 @@ fn a_failure_makes_no_store_and_never_shows_the_key() {
         ("", "names no program"),
         ("cat 'key", "open quote"),
         ("./absent", "cannot be run"),
-        ("true", "its 0 bytes"),
+        ("true", "it printed 0 bytes"),
         ("cat json", "is no owner key"),
         ("cat bare", "is no owner key"),
         ("cat key key", "more than one"),
@@ -145,7 +145,7 @@ fn the_program_gets_no_input_and_leaves_no_core_file() {
     let site = Site::new();
     let key = fs::File::open(site.path("key")).unwrap();
     let fed = site.keyed(INIT, "cat").stdin(key).output().unwrap();
-    ends(fed.into(), 2, "its 0 bytes");
+    ends(fed.into(), 2, "it printed 0 bytes");
     let program = "sh -c 'ulimit -c >limit; cat key'";
     site.serve_keyed(&format!("-r {}", site.init("")), program);
     assert_eq!(fs::read_to_string(site.path("limit")).unwrap(), "0\n");

@@ -58,6 +58,10 @@ def one_takeover(
     # No try should meet the seat's lease at the same point of its renewal as the last.
     pause = 1 + random.random()
     load = rig.load(old, reads=0, seconds=10) if is_loaded else None
+    stalled = Connection(old.port)
+    if is_loaded:
+        store(stalled, "large", "x" * 1_000_000)
+        stalled.socket.sendall(b"get large\r\n" * 50)
     time.sleep(pause)
     with closing(Connection(old.port)) as client:
         store(client, "last", str(pause))
@@ -68,6 +72,7 @@ def one_takeover(
     old.process.signal(number)
     first_write(new)
     seconds = time.monotonic() - began
+    stalled.close()
 
     with closing(Connection(new.port)) as client:
         last = client.get("last")

@@ -16,6 +16,10 @@ pub struct Mutex<T>(sync::Mutex<T>);
 pub struct MutexGuard<'a, T>(Option<sync::MutexGuard<'a, T>>, &'a Mutex<T>);
 
 impl<T> Mutex<T> {
+    pub fn into_inner(self) -> T {
+        self.0.into_inner().unwrap()
+    }
+
     pub fn new(value: T) -> Self {
         Self(sync::Mutex::new(value))
     }

@@ -122,7 +122,11 @@ impl Objects {
         while let Some(name) = next.filter(is_needed) {
             let Some(outcome) = fetched.remove(&name) else {
                 let ahead = listing.before(name).take_while(is_needed).take(AHEAD);
-                fetched = self.fetch_all([name].into_iter().chain(ahead).collect());
+                let ahead = ahead.filter(|it| !fetched.contains_key(it));
+                let mut more = self.fetch_all([name].into_iter().chain(ahead).collect());
+                // What a late listing lacks must not cost the rest again.
+                fetched.retain(|it, _| *it < name);
+                fetched.append(&mut more);
                 continue;
             };
             let plaintext = outcome.map_err(|error| match by.filter(|_| is_missing(&error)) {

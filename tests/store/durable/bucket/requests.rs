@@ -175,6 +175,20 @@ fn a_snapshot_replaces_the_objects_before_it_and_nobody_elses() {
 }
 
 #[test]
+fn an_opening_fetches_each_record_once_whichever_the_listing_lacks() {
+    let cloud = Cloud::new();
+    let store = cloud.begin();
+    fill(&store, 0..60);
+    store.close().unwrap();
+    let records = cloud.bucket.names("log");
+    let (newest, scattered) = (records.iter().skip(40), records.iter().step_by(3));
+    *cloud.bucket.unlisted.lock() = Some(newest.chain(scattered).cloned().collect());
+    cloud.bucket.requests.lock().clear();
+    assert_eq!(cloud.stored().len(), 61);
+    assert_eq!(cloud.bucket.count("get"), records.len());
+}
+
+#[test]
 fn nothing_is_deleted_until_a_listing_shows_the_snapshot() {
     let cloud = Cloud::new();
     let store = cloud.begin();

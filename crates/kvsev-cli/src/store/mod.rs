@@ -232,6 +232,15 @@ impl StoreArgs {
                 "{found}. A new store needs a --witness name that is not in use, and an old one its \
                  --data-dir"
             ),
+            Error::Open(OpenError::RolledBack { found: None, .. })
+                if self.place.data_url.is_some() =>
+            {
+                anyhow!(
+                    with_remedy(error)
+                        .to_string()
+                        .replace("the directory", "the bucket")
+                )
+            }
             error => with_remedy(error),
         }
     }

@@ -145,8 +145,7 @@ impl From<Objection> for OpenError {
 }
 
 fn files_end(epoch: Option<u64>) -> String {
-    epoch.map_or(
-        "the directory holds no store, or the bucket is empty".into(),
-        |epoch| format!("the files end at epoch {epoch}"),
-    )
+    epoch.map_or("the directory holds no store".into(), |epoch| {
+        format!("the files end at epoch {epoch}")
+    })
 }

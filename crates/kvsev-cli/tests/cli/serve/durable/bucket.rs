@@ -185,7 +185,7 @@ fn beside_etcd_a_bucket_that_was_rolled_back_or_emptied_is_refused_and_left_alon
     stop(server);
     for (files, end) in [
         (yesterday, "the files end at epoch 1"),
-        (vec![], "holds no store"),
+        (vec![], "the bucket holds no store"),
     ] {
         site.put_back(&files);
         for role in ["", "--standby"] {

@@ -137,6 +137,10 @@ pub use crate::{
     annex::{Annex, NewAnnex},
     disk::BackupFile,
     durable::Contents,
+    read::Heard,
+    store::Look,
 };
+#[doc(hidden)]
+pub use kvsev_merkle::{Hint, Hints};
 #[cfg(feature = "embedded-host")]
 pub use snp_verify::files::LocalVceks;

@@ -169,6 +169,11 @@ impl Attached {
         })
     }
 
+    /// Whether this process is the host.
+    pub fn is_embedded(&self) -> bool {
+        self.embedding().is_some()
+    }
+
     /// Why the best host in this process does not use KVM, and what would let it.
     pub fn why_no_kvm(&self) -> Option<&str> {
         self.embedding()?.why_no_kvm.as_deref()

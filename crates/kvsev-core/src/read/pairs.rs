@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Bound;
 
 use kvsev_merkle::{
-    Export, Litter, Map, Page, PageLimit, Pin, Proof, ProveRangeError, RangeProof, Reading, Root,
+    Export, Hints, Litter, Map, Page, PageLimit, Pin, Proof, ProveRangeError, RangeProof, Reading, Root,
     ScrubStep, Unconfirmed, Version,
 };
 
@@ -174,6 +174,11 @@ impl Pairs {
     /// [`Sight::first_key_hint`] under a head that may be out of date.
     pub fn first_key_hint(&self, believed: &Believed, ends: Ends<'_>) -> Option<Vec<u8>> {
         Sight((&self.0).into(), Root::from_bytes(believed.head().root)).first_key_hint(ends)
+    }
+
+    /// See [`Hints`].
+    pub fn hints(&self) -> Hints<'_> {
+        self.0.hints()
     }
 
     /// About how long an [`Export`] is.

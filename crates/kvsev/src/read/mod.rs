@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use auth_protocol::Challenge;
 use crossbeam_utils::sync::ShardedLock;
 use event_listener::Event;
-use kvsev_core::lease::Ticks;
+use kvsev_core::lease::{Leases, Ticks};
 use kvsev_core::read::{Confirmed, Echo, Keys};
 use parking_lot::Mutex;
 use snp_mailbox::Guest;
@@ -54,12 +54,18 @@ pub(crate) struct Reader {
     is_renewing: AtomicBool,
     /// Whether the last question had company.
     is_crowded: AtomicBool,
+    /// Whether a question is only an exit of a guest in this process, and brings a lease.
+    is_brief: bool,
     /// Wakes the thread that [serves](Self::serve) those who do not ask for themselves.
     bell: Bell,
     questions: AtomicU64,
     pub(crate) clock: Clock,
     pub(crate) witness: Option<Arc<Watch>>,
 }
+
+/// One reader's challenge and its echo. It serves the read for which it was drawn, and no later one.
+#[expect(missing_debug_implementations)]
+pub struct Heard(Challenge, Echo);
 
 type Echoes = Latch<Result<Vec<Echo>, Error>>;
 
@@ -85,6 +91,9 @@ impl Reader {
             orders: Mutex::default(),
             is_renewing: false.into(),
             is_crowded: false.into(),
+            is_brief: founder.attached.is_embedded()
+                && founder.witness.is_none()
+                && founder.leases != Leases::Off,
             bell: Bell::default(),
             questions: 0.into(),
             clock: founder.clock.clone(),
@@ -117,7 +126,7 @@ impl Reader {
     #[inline]
     fn read_after<T, E: Into<Error>>(
         &self,
-        mut heard: Option<(Challenge, Echo)>,
+        mut heard: Option<Heard>,
         look: impl FnOnce(&Version, Confirmed) -> Result<T, E>,
     ) -> Result<T, Error> {
         loop {
@@ -136,22 +145,48 @@ impl Reader {
         keys: &Keys<K>,
         look: impl FnOnce(&Version, Confirmed, &K) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut heard = None;
+        let (mut heard, mut look) = (None, Some(look));
         loop {
-            // If a commit has the version, the next answer comes when that is over.
-            if let Some(version) = self.try_version()
-                && let Some(confirmed) = self.confirm(&version, heard)?
-            {
-                return look(&version, confirmed, keys.checked()?);
+            let look = |version: &_, under| Some(look.take()?(version, under, keys.checked().ok()?));
+            if let Some(found) = self.try_read(heard, look)? {
+                return found.ok_or(Finding::WaitingRequest)?;
             }
             let sent = entropy::fresh().map(|it| Scattered::new((it, keys.challenge(&it))))?;
-            let (echoes, seat) = self.join(sent.1);
-            self.bell.ring().then_some(()).ok_or(Error::Closed)?;
-            let echo = echo_at(echoes.until().await, seat)?;
+            let echo = self.echo_of(sent.1, false).await?;
             // The echo goes unread if it must ask again, so the keys are held against it now.
             let challenge = Some(keys.challenge(&sent.0)).filter(|it| *it == sent.1);
-            heard = Some((challenge.ok_or(Finding::WaitingRequest)?, echo));
+            heard = Some(Heard(challenge.ok_or(Finding::WaitingRequest)?, echo));
         }
+    }
+
+    /// `None` without a lease or an answer that fits. If a commit has the version, the next answer
+    /// comes when that is over.
+    #[inline]
+    pub(crate) fn try_read<T>(
+        &self,
+        heard: Option<Heard>,
+        look: impl FnOnce(&Version, Confirmed) -> T,
+    ) -> Result<Option<T>, Error> {
+        let Some(version) = self.try_version() else {
+            return Ok(None);
+        };
+        Ok((self.confirm(&version, heard)?).map(|confirmed| look(&version, confirmed)))
+    }
+
+    /// An answer for a reader whose keys are its own to guard.
+    pub(crate) async fn hear(&self) -> Result<Heard, Error> {
+        let sent = Scattered::new(entropy::fresh()?);
+        let echo = self.echo_of(*sent, self.is_brief).await?;
+        Ok(Heard(*sent, echo))
+    }
+
+    async fn echo_of(&self, challenge: Challenge, may_block: bool) -> Result<Echo, Error> {
+        let (echoes, seat) = self.join(challenge);
+        match may_block.then(|| self.try_line()).flatten() {
+            Some(line) => line.serve_group(),
+            None => self.bell.ring().then_some(()).ok_or(Error::Closed)?,
+        }
+        echo_at(echoes.until().await, seat)
     }
 
     pub(crate) fn head(&self) -> Result<Head, Error> {
@@ -162,9 +197,9 @@ impl Reader {
     fn confirm(
         &self,
         version: &Version,
-        heard: Option<(Challenge, Echo)>,
+        heard: Option<Heard>,
     ) -> Result<Option<Confirmed>, Error> {
-        if let Some((challenge, echo)) = heard {
+        if let Some(Heard(challenge, echo)) = heard {
             return Ok(version.believed.answered(&challenge, echo)?);
         }
         let (now, lease) = (self.clock.now(), version.believed.lease_hint());
@@ -189,7 +224,7 @@ impl Reader {
 
     /// Whoever finds the line free carries the question for all.
     #[cold]
-    fn ask(&self) -> Result<(Challenge, Echo), Error> {
+    fn ask(&self) -> Result<Heard, Error> {
         let challenge = entropy::fresh()?;
         let (echoes, seat) = self.join(challenge);
         // A thread that asked at once would keep its core, and those that wait for it would never join.
@@ -198,7 +233,7 @@ impl Reader {
         }
         for _ in 0..TURNS {
             if let Some(echoes) = echoes.get() {
-                return Ok((challenge, echo_at(echoes, seat)?));
+                return Ok(Heard(challenge, echo_at(echoes, seat)?));
             }
             match self.try_line() {
                 Some(line) => line.serve_group(),
@@ -208,7 +243,7 @@ impl Reader {
         if !self.bell.ring() {
             self.line().serve_group();
         }
-        Ok((challenge, echo_at(echoes.wait(), seat)?))
+        Ok(Heard(challenge, echo_at(echoes.wait(), seat)?))
     }
 
     /// Asks for futures and sleeping threads, renews leases and has heads signed, until it is stopped.

@@ -4,6 +4,7 @@ mod exit;
 mod futures;
 mod handle;
 mod lazy;
+mod look;
 mod reads;
 mod receipts;
 mod shutdown;
@@ -21,6 +22,7 @@ pub(crate) use self::handle::Conduct;
 use self::handle::Handle;
 pub(crate) use self::lazy::unblock;
 pub use self::lazy::{AsyncRange, AsyncStore, AsyncView};
+pub use self::look::Look;
 pub use self::upkeep::Repair;
 #[cfg(feature = "serde")]
 pub(crate) use self::view::lookup;

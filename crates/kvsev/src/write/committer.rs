@@ -26,7 +26,7 @@ impl Committer {
     pub(crate) fn run(mut self) -> Self {
         self.queue.register_committer();
         // Counted here, on the stack, so that a replayed queue does not match.
-        let (mut number, mut jobs_before) = (0, 0);
+        let (mut number, mut numbers_given) = (0, 0);
         let mut gathering = Gathering::default();
         loop {
             let timeout = self.sealer.needs_tending().then_some(RESEND_EVERY);
@@ -41,10 +41,10 @@ impl Committer {
             let callers = taken.jobs.len().saturating_sub(taken.early.len());
 
             let (reader, durable) = (self.sealer.reader.clone(), self.sealer.durable.clone());
-            let round = Round::new(reader, durable, (number, jobs_before));
-            jobs_before += taken.jobs.len() as u64;
+            let round = Round::new(reader, durable, (number, numbers_given));
             // Without an echo, each caller gets an error.
             let staged = self.stage(round, taken.jobs);
+            numbers_given = staged.as_ref().map_or(numbers_given, |it| it.numbers_given);
             let outcomes = staged.map_or_else(Vec::new, |round| self.commit(round));
             let next_callers = self.report(outcomes, &taken.early);
             gathering.note(callers + next_callers, taken.fell_quiet);

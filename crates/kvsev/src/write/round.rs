@@ -16,7 +16,9 @@ pub(crate) struct Round {
     pub(super) draft: Draft<Error>,
     pub(super) reader: Arc<Reader>,
     pub(super) durable: Option<Arc<Durable>>,
-    jobs_before: u64,
+    pub(super) number: u64,
+    /// To the transactions of this round and of all before it.
+    pub(super) numbers_given: u64,
     /// Confirmed during this round, and nobody but this round's seals can change it.
     pub(super) sealed: Option<Result<Confirmed, Error>>,
     pub(super) admitted: Option<Admitted>,
@@ -29,24 +31,20 @@ impl Round {
     pub(super) fn new(
         reader: Arc<Reader>,
         durable: Option<Arc<Durable>>,
-        (number, jobs_before): (u64, u64),
+        (number, numbers_given): (u64, u64),
     ) -> Self {
         Self {
             draft: Draft::new(number),
             reader,
             durable,
-            jobs_before,
+            number,
+            numbers_given,
             sealed: None,
             admitted: None,
             proofs: Vec::new(),
             #[cfg(feature = "serde")]
             key_types: Default::default(),
         }
-    }
-
-    /// The number of the job that comes next, from 1.
-    pub(super) fn next_number(&self) -> u64 {
-        self.jobs_before + self.draft.parts().len() as u64 + 1
     }
 
     /// Adds a job that writes nothing.

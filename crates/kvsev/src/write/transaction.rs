@@ -55,7 +55,20 @@ impl Transaction {
         Ok(reader.version().head(confirmed)?.epoch())
     }
 
-    /// A number above that of every earlier transaction, from 1 when the store starts.
+    /// Waits for the confirmation that this transaction's reads need, so that none of them waits.
+    #[doc(hidden)]
+    pub fn confirm(&mut self) {
+        // A read that needs it gives the error.
+        let _ = self.round.confirmed();
+    }
+
+    /// The same for all transactions that see the same sealed version and each other's writes.
+    #[doc(hidden)]
+    pub fn round(&self) -> u64 {
+        self.round.number
+    }
+
+    /// A number above every earlier one, from 1 when the store starts.
     ///
     /// It is counted on the committer's stack, so a replay of the heap does not repeat it.
     ///
@@ -66,8 +79,9 @@ impl Transaction {
     /// # Ok::<(), kvsev::Error>(())
     /// ```
     #[doc(hidden)]
-    pub fn number(&self) -> u64 {
-        self.round.next_number()
+    pub fn number(&mut self) -> u64 {
+        self.round.numbers_given += 1;
+        self.round.numbers_given
     }
 
     /// Sets `key` to `value`, if the transaction commits.

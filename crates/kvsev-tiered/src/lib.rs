@@ -29,6 +29,8 @@ mod store;
 mod tier;
 
 #[doc(hidden)]
+pub use crate::compaction::Pass;
+#[doc(hidden)]
 pub use crate::entry::Locator;
 pub use crate::entry::MAX_INLINE_LEN;
 pub use crate::error::{Error, OpenError};

@@ -51,7 +51,7 @@ struct Books {
     space: Space,
     /// Nothing has been written beyond this.
     len: u64,
-    /// All bytes that were ever freed.
+    /// All bytes that were ever freed, and the holes that the opening found.
     freed: u64,
     /// Those of them that were freed before the last compaction, or by it.
     freed_by_compaction: u64,
@@ -105,21 +105,22 @@ impl OpenTier {
         label: Id,
         locate: Locate,
     ) -> io::Result<Self> {
+        let books = Books {
+            len: medium.len()?.clamp(space.end(), capacity),
+            freed: space.end().saturating_sub(HEADER_LEN + space.used()),
+            space,
+            freed_by_compaction: 0,
+            holds: 0,
+            freed_while_held: Vec::new(),
+        };
         Ok(Self {
-            books: Mutex::new(Books {
-                len: medium.len()?.clamp(space.end(), capacity),
-                space,
-                freed: 0,
-                freed_by_compaction: 0,
-                holds: 0,
-                freed_while_held: Vec::new(),
-            }),
+            is_wasteful: AtomicBool::new(books.is_wasteful()),
+            books: Mutex::new(books),
             medium,
             capacity,
             id,
             label: Mutex::new(Label::Fixed(label)),
             locate,
-            is_wasteful: AtomicBool::new(false),
             moved: AtomicU64::new(0),
             integrity_failures: AtomicU64::new(0),
         })
@@ -194,15 +195,14 @@ impl OpenTier {
         self.release(&locator.pieces);
     }
 
-    /// Whether it is mostly holes, and enough has been freed since they were last given back.
+    /// Whether it is mostly holes, and enough has been freed since the last compaction.
     pub fn is_wasteful(&self) -> bool {
         self.is_wasteful.load(Relaxed)
     }
 
-    /// Gives the system back what is free, and moves nothing.
-    pub fn give_back(&self) -> io::Result<()> {
-        self.begin_compaction();
-        self.end_compaction()
+    /// Whether a backup or a scrub is under way, so that nothing is moved or freed.
+    pub fn is_held(&self) -> bool {
+        self.books.lock().holds > 0
     }
 
     /// Counts for monitoring.
@@ -248,8 +248,8 @@ impl OpenTier {
 
     /// Writes a value again, in one piece that ends no later than it does. `None` if there is no
     /// such place, if the tier is held, or if the value cannot be read: damage stays where it is.
-    pub(crate) fn copy_down(&self, old: &Locator) -> Result<Option<Locator>, Error> {
-        if self.books.lock().holds > 0 {
+    pub fn copy_down(&self, old: &Locator) -> Result<Option<Locator>, Error> {
+        if self.is_held() {
             return Ok(None);
         }
         let len = sealed_len(old.value_len()) as u64;
@@ -277,7 +277,7 @@ impl OpenTier {
     }
 
     /// Whether the holes add up to a value of `len` bytes, and are not those that compaction left.
-    pub(crate) fn may_compact_for(&self, len: usize) -> bool {
+    pub fn may_compact_for(&self, len: usize) -> bool {
         let books = self.books.lock();
         books.space.free().min(books.newly_freed()) >= sealed_len(len) as u64
     }
@@ -288,7 +288,7 @@ impl OpenTier {
     }
 
     /// Gives the free end of the tier, and its large holes, back to the system.
-    pub(crate) fn end_compaction(&self) -> io::Result<()> {
+    pub fn give_back(&self) -> io::Result<()> {
         let mut books = self.books.lock();
         self.is_wasteful.store(false, Relaxed);
         while books.len > books.space.end() {

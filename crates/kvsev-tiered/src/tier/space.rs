@@ -220,7 +220,7 @@ mod tests {
         assert_eq!(space.used(), 0);
     }
 
-    /// A server evicts down to this share, and never moves a value.
+    /// A server evicts down to this share, and should then need no compaction.
     #[test]
     fn with_an_eighth_free_any_value_finds_room_in_few_pieces() {
         const CAPACITY: u64 = 64 << 20;

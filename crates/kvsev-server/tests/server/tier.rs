@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::thread;
+use std::time::Duration;
 
 use kvsev::{Acknowledge, OwnerKey, Store};
 use kvsev_server::{Config, Server, TierFile};
@@ -249,4 +250,141 @@ fn a_durable_store_finds_its_values_again_and_does_not_start_without_them() {
     }
     client.ask("delete k1\r\n");
     eventually(|| fixture.stat(USED) == 5 * 4112);
+}
+
+const SMALL_VALUES: usize = 3200;
+
+/// A durable server whose file is just large enough for [`SMALL_VALUES`] of 80 bytes each.
+fn start_cramped(site: &Site, store: Store) -> Fixture {
+    start_on(store, |config| {
+        with_tier(&site.path("tier"), 256 << 10)(config);
+        config.tier.as_mut().unwrap().item_size = 32;
+    })
+}
+
+/// Fills the file with small values, and deletes those with even numbers.
+fn fragment(fixture: &Fixture) {
+    let (mut client, numbers) = (fixture.connect(), Vec::from_iter(0..SMALL_VALUES));
+    for numbers in numbers.chunks(200) {
+        let set = |n| format!("set k{n} {n} 9000 64 noreply\r\n{n:64}\r\n");
+        assert_eq!(client.ask(&String::from_iter(numbers.iter().map(set))), "");
+    }
+    let delete = |n| format!("delete k{n} noreply\r\n");
+    client.ask(&String::from_iter(numbers.iter().step_by(2).map(delete)));
+    eventually(|| fixture.stat(USED) == SMALL_VALUES as u64 / 2 * 80);
+}
+
+/// The data, flags and CAS ids of the small values.
+fn small_items(fixture: &Fixture) -> String {
+    let (mut client, numbers) = (fixture.connect(), Vec::from_iter(0..SMALL_VALUES));
+    let get = |n: &usize| format!("mg k{n} k v f c q\r\n");
+    let ask = |numbers: &[usize]| client.ask(&String::from_iter(numbers.iter().map(get)));
+    numbers.chunks(200).map(ask).collect()
+}
+
+fn takes_a_large_value(fixture: &Fixture) -> bool {
+    let refusals = fixture.stat("kvsev_tier_refusals");
+    fixture.connect().set("large", &data(0).repeat(12));
+    fixture.stat("kvsev_tier_refusals") == refusals
+}
+
+#[test]
+fn small_holes_are_joined_for_a_large_value_and_a_restart_finds_what_has_moved() {
+    let site = Site::new();
+    let fixture = start_cramped(&site, site.create());
+    fragment(&fixture);
+    let items = small_items(&fixture);
+    assert_eq!(items.matches("VA 64").count(), SMALL_VALUES / 2);
+
+    assert!(!takes_a_large_value(&fixture));
+    eventually(|| takes_a_large_value(&fixture));
+    assert!(small_items(&fixture) == items);
+    fixture.stop();
+
+    let fixture = start_cramped(&site, site.open());
+    assert!(small_items(&fixture) == items);
+    let mut client = fixture.connect();
+    assert!(client.get("large") == hit("large", &data(0).repeat(12)));
+    assert!(client.ask("mg k3199 t\r\n").len() == "HD t9000\r\n".len());
+    assert_eq!(fixture.stat(USED), 1600 * 80 + 12 * 4096 + 16);
+}
+
+#[test]
+fn a_write_between_a_values_copy_and_its_swap_wins() {
+    let site = Site::new();
+    let fixture = start_cramped(&site, site.create());
+    fragment(&fixture);
+    fixture.stop();
+
+    // These holes are older than the server.
+    let fixture = start_cramped(&site, site.open());
+    let (mut writer, mut other) = (fixture.connect(), fixture.connect());
+    let (used, new) = (fixture.stat(USED), "n".repeat(64));
+    fixture.holding_seals(|| {
+        writer.send(set("k1801", &new) + "delete k1803\r\nmn\r\n");
+        eventually(|| fixture.stat(USED) == used + 80);
+        other.send(set("large", &data(0).repeat(12)) + "mn\r\n");
+        eventually(|| fixture.stat(USED) > used + 100 * 80);
+    });
+    assert_eq!(writer.replies(), "STORED\r\nDELETED\r\n");
+    assert_eq!(other.replies(), "STORED\r\n");
+
+    eventually(|| fs::metadata(site.path("tier")).unwrap().len() < 150 << 10);
+    assert_eq!(writer.get("k1801"), hit("k1801", &new));
+    assert_eq!(writer.get("k1803"), "END\r\n");
+    assert_eq!(fixture.stat(USED), used - 80);
+}
+
+#[test]
+fn backups_beside_a_compaction_restore_whole() {
+    let site = Site::new();
+    let fixture = start_cramped(&site, site.create());
+    fragment(&fixture);
+    let (items, mut backups) = (small_items(&fixture), Vec::new());
+    assert!(!takes_a_large_value(&fixture));
+    eventually(|| {
+        let backup = site.path(&format!("backup{}", backups.len()));
+        fixture.store.backup(&backup).unwrap();
+        backups.push(backup);
+        // A paused compaction looks again only now and then.
+        thread::sleep(Duration::from_millis(20 * backups.len() as u64));
+        fs::metadata(site.path("tier")).unwrap().len() < 150 << 10
+    });
+    for backup in backups.iter().take(3) {
+        let copy = Site::new();
+        (copy.tier("tier").restore(&copy.builder("data"), backup)).unwrap();
+        assert!(small_items(&copy.serve("data", Some("tier")).unwrap()) == items);
+    }
+}
+
+#[test]
+fn a_file_of_mostly_holes_is_shortened_down_to_a_damaged_value_and_then_left_alone() {
+    let (fixture, file) = start_with_tier(32 << 20);
+    let (mut client, size) = (fixture.connect(), || fs::metadata(&file).unwrap());
+    let (key, data) = (|n| format!("k{n}"), |n| data(n).repeat(15));
+    (0..240).for_each(|n| client.set(&key(n), &data(n)));
+    let in_k79 = 79 * (15 * 4096 + 16) + 1000;
+    let flip = || {
+        let mut byte = [0];
+        file.as_file().read_exact_at(&mut byte, in_k79).unwrap();
+        file.as_file().write_all_at(&[!byte[0]], in_k79).unwrap();
+    };
+    flip();
+
+    let (kept, deleted): (Vec<_>, Vec<_>) = (0..240).partition(|n| n % 20 == 19);
+    let delete = |n| format!("delete k{n}\r\n");
+    client.ask(&String::from_iter(deleted.iter().map(delete)));
+    eventually(|| size().len() < 6 << 20);
+    eventually(|| {
+        let before = size().modified().unwrap();
+        thread::sleep(Duration::from_millis(1200));
+        size().modified().unwrap() == before
+    });
+
+    assert_eq!(client.get("k79"), DAMAGED);
+    flip();
+    for n in kept {
+        assert!(client.get(&key(n)) == hit(&key(n), &data(n)), "{n}");
+    }
+    assert_eq!(fixture.stat(USED), 12 * (15 * 4096 + 16));
 }

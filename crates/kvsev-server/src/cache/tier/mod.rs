@@ -2,12 +2,14 @@
 //!
 //! Jobs only say which keys they have changed. Space is freed by [`reclaim`], once a sealed
 //! transaction has shown that a key's record no longer names it. That is right whatever became of
-//! the jobs.
+//! the jobs, and of the moves that [`compaction`] makes.
 
+mod compaction;
+mod moves;
 mod opening;
 mod reclaim;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use kvsev_tiered::{Locator, OpenTier};
@@ -28,18 +30,21 @@ pub(super) struct Tier {
     /// Only longer values go here.
     item_size: usize,
     holdings: Mutex<Holdings>,
-    has_suspects: Notify,
+    has_work: Notify,
     stats: Arc<Stats>,
 }
 
 #[derive(Default)]
 struct Holdings {
-    /// Every value that has space, except those whose job has yet to run.
-    values: HashMap<Key, SmallVec<[Locator; 1]>>,
+    /// Every value that has space, except those whose job has yet to run. In order, so that a
+    /// compaction can walk them a page at a time.
+    values: BTreeMap<Key, SmallVec<[Locator; 1]>>,
     /// Keys that may hold space which their record does not name.
     suspects: HashSet<Key>,
     /// A flush is among the reasons.
     is_flushed: bool,
+    /// A value was refused that the holes would take if they were joined.
+    is_fragmented: bool,
 }
 
 /// Why a value stays in memory.
@@ -70,7 +75,7 @@ impl Tier {
         let mut holdings = self.holdings.lock();
         if holdings.values.contains_key(key) {
             holdings.suspects.insert(key.into());
-            self.has_suspects.notify_one();
+            self.has_work.notify_one();
         }
     }
 
@@ -78,7 +83,14 @@ impl Tier {
         let holdings = &mut *self.holdings.lock();
         holdings.suspects.extend(holdings.values.keys().cloned());
         holdings.is_flushed = true;
-        self.has_suspects.notify_one();
+        self.has_work.notify_one();
+    }
+
+    fn lacked_room_for(&self, len: usize) {
+        if self.file.may_compact_for(len) {
+            self.holdings.lock().is_fragmented = true;
+            self.has_work.notify_one();
+        }
     }
 
     fn hold(&self, key: Key, locator: Locator) {
@@ -89,7 +101,7 @@ impl Tier {
             .or_default()
             .push(locator);
         holdings.suspects.insert(key);
-        self.has_suspects.notify_one();
+        self.has_work.notify_one();
     }
 
     /// Writes the large values of a connection's commands with one sync, and off the committer's
@@ -160,11 +172,14 @@ impl Tier {
             }
             self.stats.count(Counter::TierRefusals);
         };
-        let write = |value| {
+        let write = |value: &[u8]| {
             self.file.write(value).map_err(|error| {
                 refused(&error);
                 match error {
-                    kvsev_tiered::Error::Full => Refusal::Full,
+                    kvsev_tiered::Error::Full => {
+                        self.lacked_room_for(value.len());
+                        Refusal::Full
+                    }
                     _ => Refusal::Failed,
                 }
             })

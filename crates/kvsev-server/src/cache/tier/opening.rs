@@ -53,7 +53,7 @@ impl Unopened {
             file: file.map_err(self.config.blame())?,
             item_size: self.config.item_size,
             holdings: Mutex::new(self.holdings),
-            has_suspects: Notify::new(),
+            has_work: Notify::new(),
             stats,
         }))
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use kvsev::{Store, Transaction};
 use kvsev_tiered::Locator;
 
+use super::compaction::Compactor;
 use super::{Tier, blocking};
 use crate::cache::failure::Fault;
 use crate::item::{Item, Key};
@@ -18,31 +19,46 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 impl Tier {
     /// Runs for as long as it is polled. Nothing else frees a value that a record has named.
     pub(in crate::cache) async fn reclaim(self: Arc<Self>, store: Store) {
+        let mut compactor = Compactor::new();
         loop {
-            self.has_suspects.notified().await;
-            let (suspects, is_flushed) = self.take_suspects();
-            let mut chunks = suspects.chunks(MOST_SUSPECTS);
-            while let Some(keys) = chunks.next() {
-                let (tier, asked) = (Arc::clone(&self), keys.to_vec());
-                match store
-                    .transaction_async(crate::cache::unchecked(move |tx| tier.unnamed(tx, asked)))
-                    .await
-                {
-                    Ok(unnamed) => self.free(unnamed),
-                    Err(_) => {
-                        let left = keys.iter().chain(chunks.by_ref().flatten());
-                        left.for_each(|key| self.changed(key));
-                        self.holdings.lock().is_flushed |= is_flushed;
-                        tokio::time::sleep(RETRY_AFTER).await;
-                    }
+            // They take turns, so a long compaction keeps no space from being freed.
+            if !(self.clear_suspects(&store).await && compactor.step(&self, &store).await) {
+                // Nothing announces the end of a backup, or of the compactor's rest.
+                let _ = tokio::time::timeout(RETRY_AFTER, self.has_work.notified()).await;
+            }
+        }
+    }
+
+    /// Whether the store has answered for all of them.
+    async fn clear_suspects(self: &Arc<Self>, store: &Store) -> bool {
+        let (suspects, is_flushed) = self.take_suspects();
+        let (mut chunks, mut is_answered) = (suspects.chunks(MOST_SUSPECTS), true);
+        while let Some(keys) = chunks.next() {
+            let (tier, asked) = (Arc::clone(self), keys.to_vec());
+            match store
+                .transaction_async(crate::cache::unchecked(move |tx| tier.unnamed(tx, asked)))
+                .await
+            {
+                Ok(unnamed) => self.free(unnamed),
+                Err(_) => {
+                    let left = keys.iter().chain(chunks.by_ref().flatten());
+                    left.for_each(|key| self.changed(key));
+                    self.holdings.lock().is_flushed |= is_flushed;
+                    is_answered = false;
+                    tokio::time::sleep(RETRY_AFTER).await;
                 }
             }
-            if is_flushed || self.file.is_wasteful() {
-                let file = Arc::clone(&self.file);
-                if let Err(error) = blocking(move || file.give_back()).await {
-                    tracing::warn!("cannot shorten the tier: {error}");
-                }
-            }
+        }
+        if is_flushed {
+            self.give_back().await;
+        }
+        is_answered
+    }
+
+    pub(super) async fn give_back(&self) {
+        let file = Arc::clone(&self.file);
+        if let Err(error) = blocking(move || file.give_back()).await {
+            tracing::warn!("cannot shorten the tier: {error}");
         }
     }
 
@@ -82,10 +98,6 @@ impl Tier {
                 }
             }
             self.file.free(&locator);
-        }
-        let values = &mut self.holdings.lock().values;
-        if values.len() < values.capacity() / 4 {
-            values.shrink_to_fit();
         }
     }
 }

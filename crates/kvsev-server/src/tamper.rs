@@ -123,7 +123,7 @@ fn fields(command: &mut Command) -> Vec<&mut [u8]> {
     let mut fields = vec![&mut key[..]];
     match op {
         Op::Fetch(fetch) => fields.extend(touches(&mut fetch.steps)),
-        Op::Store(store) => fields.extend([
+        Op::Store(store) | Op::StoreWith(store, _) => fields.extend([
             &mut store.item.data[..],
             store.item.cas.as_mut_bytes(),
             store.item.flags.as_mut_bytes(),

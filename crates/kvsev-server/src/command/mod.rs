@@ -9,17 +9,19 @@ use crate::clock::Time;
 use crate::held::{Held, Hold, Sum};
 use crate::item::{Item, Key};
 
-#[derive(Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(crate) enum Command {
     Item(Key, Op),
     /// Drops every item, now or at a time.
     Flush(Option<Time>),
 }
 
-#[derive(Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(crate) enum Op {
     Fetch(Fetch),
     Store(Store),
+    /// Apart from `Store`, since it is never blind and its data is never staged.
+    StoreWith(Store, Extras),
     Delete(Delete),
     Count(Count),
 }
@@ -46,6 +48,8 @@ pub(crate) struct Fetch {
     pub(crate) claims_stale: bool,
     /// Leaves the item's recency alone.
     pub(crate) unnoticed: bool,
+    /// The client's choice of a CAS id, if the item is created.
+    pub(crate) new_cas: Option<u64>,
 }
 
 impl Fetch {
@@ -74,28 +78,49 @@ pub(crate) enum Mode {
     SwapOrStale,
 }
 
-#[derive(Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(crate) struct Store {
     pub(crate) mode: Mode,
     /// Its CAS id is the one that the request expects, or 0.
     pub(crate) item: Item,
 }
 
-#[derive(Debug, Default, PartialEq, Hash)]
+/// What only a meta command can ask of a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
+pub(crate) struct Extras {
+    pub(crate) new_cas: Option<u64>,
+    /// An append or a prepend creates a missing item, with this expiry.
+    pub(crate) create: Option<Time>,
+}
+
+impl Store {
+    pub(crate) fn with(self, extras: Extras) -> Op {
+        match extras == Extras::default() {
+            true => Op::Store(self),
+            false => Op::StoreWith(self, extras),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(crate) struct Delete {
     pub(crate) cas: Option<u64>,
     /// Marks the item stale, and keeps it.
     pub(crate) invalidate: bool,
     pub(crate) expires: Option<Time>,
+    /// Leaves an empty item with these flags.
+    pub(crate) tombstone: Option<u32>,
+    pub(crate) new_cas: Option<u64>,
 }
 
-#[derive(Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(crate) struct Count {
     pub(crate) down: bool,
     pub(crate) delta: u64,
     pub(crate) initial: u64,
     /// The CAS id that the request expects, or 0.
     pub(crate) cas: u64,
+    pub(crate) new_cas: Option<u64>,
     pub(crate) steps: Steps,
 }
 
@@ -104,7 +129,7 @@ fn creates(steps: &Steps) -> bool {
 }
 
 impl Op {
-    /// Whether the old item makes no difference.
+    /// Whether the old item makes no difference, and the server chooses the CAS id.
     pub(crate) fn is_blind(&self) -> bool {
         matches!(self, Self::Store(store) if store.mode == Mode::Set)
     }
@@ -112,8 +137,10 @@ impl Op {
     /// Whether the old item's data goes on, into the reply or into the new item.
     pub(crate) fn carries_old_data(&self) -> bool {
         match self {
-            Self::Store(store) => matches!(store.mode, Mode::Append | Mode::Prepend),
-            Self::Delete(delete) => delete.invalidate,
+            Self::Store(store) | Self::StoreWith(store, _) => {
+                matches!(store.mode, Mode::Append | Mode::Prepend)
+            }
+            Self::Delete(delete) => delete.invalidate && delete.tombstone.is_none(),
             Self::Fetch(_) | Self::Count(_) => true,
         }
     }
@@ -122,7 +149,7 @@ impl Op {
     pub(crate) fn growth(&self) -> Option<usize> {
         const LONGEST_NUMBER: usize = 20;
         match self {
-            Self::Store(store) => Some(store.item.data_len()),
+            Self::Store(store) | Self::StoreWith(store, _) => Some(store.item.data_len()),
             Self::Count(_) => Some(LONGEST_NUMBER),
             Self::Fetch(fetch) => creates(&fetch.steps).then_some(0),
             Self::Delete(_) => None,
@@ -171,7 +198,7 @@ pub(crate) struct Outcome {
     pub(crate) status: Status,
     /// The item as the command left it, if the status is `Done`.
     pub(crate) item: Item,
-    /// A counter's new value.
+    /// A counter's new value, or the new length after an append or a prepend.
     pub(crate) number: u64,
     /// The expiry at [`Step::ShowExpiry`].
     pub(crate) shown_expiry: Time,

@@ -1,6 +1,6 @@
 //! What each command does to one item, by memcached's rules.
 
-use super::{Count, Delete, Fetch, Mode, Op, Outcome, Status, Step, Steps, Store, creates};
+use super::{Count, Delete, Extras, Fetch, Mode, Op, Outcome, Status, Step, Steps, Store, creates};
 use crate::clock::{NEVER, Time};
 use crate::item::{Item, nominal_size};
 use crate::number;
@@ -12,6 +12,14 @@ pub(crate) struct Context {
     pub(crate) cas: u64,
     pub(crate) key_len: usize,
     pub(crate) max_item_size: usize,
+}
+
+impl Context {
+    /// A server without CAS ids takes none from a client either.
+    fn choosing(mut self, cas: Option<u64>) -> Self {
+        self.cas = cas.filter(|_| self.cas != 0).unwrap_or(self.cas);
+        self
+    }
 }
 
 /// What must happen in the store before an outcome may be told.
@@ -30,10 +38,11 @@ type Decision = (Outcome, Effect);
 /// `old` is the key's item, if it has a live one.
 pub(crate) fn decide(op: Op, old: Option<Item>, context: Context) -> Decision {
     match op {
-        Op::Fetch(request) => fetch(&request, old, context),
+        Op::Fetch(request) => fetch(&request, old, context.choosing(request.new_cas)),
         Op::Store(request) => store(request, old, context),
-        Op::Delete(request) => delete(&request, old, context),
-        Op::Count(request) => count(&request, old, context),
+        Op::StoreWith(request, extras) => store_with(request, extras, old, context),
+        Op::Delete(request) => delete(&request, old, context.choosing(request.new_cas)),
+        Op::Count(request) => count(&request, old, context.choosing(request.new_cas)),
     }
 }
 
@@ -129,7 +138,22 @@ fn store(Store { mode, mut item }: Store, old: Option<Item>, context: Context) -
             item = successor(&old, parts.concat(), context);
         }
     }
-    (item.into(), Effect::Put)
+    let number = item.data.len() as u64;
+    (
+        Outcome {
+            number,
+            ..item.into()
+        },
+        Effect::Put,
+    )
+}
+
+fn store_with(mut request: Store, extras: Extras, old: Option<Item>, context: Context) -> Decision {
+    if let (Mode::Append | Mode::Prepend, Some(expires), None) = (request.mode, extras.create, &old)
+    {
+        (request.mode, request.item.expires) = (Mode::Add, expires);
+    }
+    store(request, old, context.choosing(extras.new_cas))
 }
 
 fn delete(request: &Delete, old: Option<Item>, context: Context) -> Decision {
@@ -139,12 +163,26 @@ fn delete(request: &Delete, old: Option<Item>, context: Context) -> Decision {
     if request.cas.is_some_and(|cas| cas != item.cas) {
         return refuse(Status::Exists);
     }
-    if !request.invalidate {
-        return (Status::Done.into(), Effect::Remove);
-    }
+    let effect = match request.tombstone {
+        None if !request.invalidate => return (Status::Done.into(), Effect::Remove),
+        None => Effect::Amend,
+        Some(flags) => {
+            // As in memcached, it keeps the CAS id of the value that it stands for.
+            let cas = request.new_cas.map_or(item.cas, |_| context.cas);
+            item = Item {
+                cas,
+                flags,
+                base64_key: item.base64_key,
+                ..fresh(Vec::new(), context)
+            };
+            Effect::Put
+        }
+    };
     item.expires = request.expires.unwrap_or(item.expires);
-    (item.stale, item.refill_claimed, item.cas) = (true, false, context.cas);
-    (item.into(), Effect::Amend)
+    if request.invalidate {
+        (item.stale, item.refill_claimed, item.cas) = (true, false, context.cas);
+    }
+    (item.into(), effect)
 }
 
 fn count(request: &Count, old: Option<Item>, context: Context) -> Decision {

@@ -9,7 +9,7 @@ use super::writer::{NO_MEMORY, NOT_A_NUMBER, Out};
 use super::{Parser, Pipeline, Style, Upload};
 use crate::clock::{NEVER, Time};
 use crate::command::{
-    Command, Count, Delete, Fetch, Mode, Op, Outcome, Status, Step, Steps, Store,
+    Command, Count, Delete, Extras, Fetch, Mode, Op, Outcome, Status, Step, Steps, Store,
 };
 use crate::item::{Item, Key, nominal_size};
 use crate::number;
@@ -42,6 +42,10 @@ pub(crate) struct Shape {
     opaque: SmallVec<[u8; 32]>,
     /// The time from which a TTL counts.
     now: Time,
+    /// The CAS id of a value that the client of an `mg` has already.
+    known_cas: Option<u64>,
+    /// The length that an `ms` leaves, unless that depends on the old item.
+    new_len: Option<usize>,
 }
 
 /// A request's key and the arguments of its flags.
@@ -53,6 +57,8 @@ struct Flags {
     expires: Option<Time>,
     client_flags: u32,
     cas: Option<u64>,
+    new_cas: Option<u64>,
+    created_expiry: Option<Time>,
     mode: Option<u8>,
     delta: Option<u64>,
     initial: u64,
@@ -79,7 +85,7 @@ impl Flags {
             if letter >= 0x7f || flags.shape.has(letter) {
                 return Err("CLIENT_ERROR duplicate flag");
             }
-            if !b"bNTRlOPLkstcfvhuqFCMJDI".contains(&letter) {
+            if !b"bNTRlOPLkstcfvhuqFCMJDIEx".contains(&letter) {
                 return Err("CLIENT_ERROR invalid flag");
             }
             flags.shape.letters.push(letter);
@@ -99,13 +105,16 @@ impl Flags {
             (b'b', _) => {
                 self.key = decode_key(&self.key).ok_or("CLIENT_ERROR error decoding key")?;
             }
-            (b'N', _) => self.steps.push(Step::Create(time()?)),
+            (b'N', _) => self
+                .steps
+                .push(Step::Create(*self.created_expiry.insert(time()?))),
             (b'R', _) => self.steps.push(Step::Recache(time()?)),
             (b'T', _) => self.steps.push(Step::Touch(*self.expires.insert(time()?))),
             (b't', _) => self.steps.push(Step::ShowExpiry),
             (b'O', _) => self.shape.opaque = SmallVec::from_slice(argument),
             (b'F', _) => self.client_flags = number::unsigned(argument).ok_or(BAD_FORMAT)?,
             (b'C', _) => self.cas = Some(number(BAD_TOKEN)?),
+            (b'E', _) => self.new_cas = Some(number(BAD_TOKEN)?),
             (b'J', _) => self.initial = number("CLIENT_ERROR invalid numeric initial value")?,
             (b'D', _) => self.delta = Some(number("CLIENT_ERROR invalid numeric delta value")?),
             (b'M', &[mode]) => self.mode = Some(mode),
@@ -165,12 +174,14 @@ fn get(line: &Line<'_>) -> Result<(Command, Style), Refusal> {
         steps: std::mem::take(&mut flags.steps),
         claims_stale: true,
         unnoticed: flags.shape.has(b'u'),
+        new_cas: flags.new_cas,
     };
+    flags.shape.known_cas = flags.cas;
     flags.into_request(Op::Fetch(fetch))
 }
 
 fn set(key: Key, len: usize, line: &Line<'_>) -> Result<Upload, Refusal> {
-    let flags = Flags::parse(Verb::Set, key, &line.words[3..], line)?;
+    let mut flags = Flags::parse(Verb::Set, key, &line.words[3..], line)?;
     let mode = match (flags.mode.unwrap_or(b'S'), flags.cas) {
         (b'S' | b'R', Some(_)) if flags.shape.has(b'I') => Mode::SwapOrStale,
         (b'S' | b'R', Some(_)) => Mode::Swap,
@@ -188,9 +199,16 @@ fn set(key: Key, len: usize, line: &Line<'_>) -> Result<Upload, Refusal> {
         base64_key: flags.shape.has(b'b'),
         ..Item::default()
     };
+    let extends = matches!(mode, Mode::Append | Mode::Prepend);
+    flags.shape.new_len = (!extends).then_some(len);
+    let extras = Extras {
+        new_cas: flags.new_cas,
+        create: flags.created_expiry.filter(|_| extends),
+    };
     Ok(Upload {
         key: flags.key,
         store: Store { mode, item },
+        extras,
         len,
         style: flags.shape.into_style()?,
     })
@@ -208,6 +226,8 @@ fn delete(line: &Line<'_>) -> Result<(Command, Style), Refusal> {
         cas: flags.cas,
         invalidate: flags.shape.has(b'I'),
         expires: flags.expires,
+        tombstone: flags.shape.has(b'x').then_some(flags.client_flags),
+        new_cas: flags.new_cas,
     };
     flags.into_request(Op::Delete(delete))
 }
@@ -223,6 +243,7 @@ fn arithmetic(line: &Line<'_>) -> Result<(Command, Style), Refusal> {
         delta: flags.delta.unwrap_or(1),
         initial: flags.initial,
         cas: flags.cas.unwrap_or(0),
+        new_cas: flags.new_cas,
         steps: std::mem::take(&mut flags.steps),
     };
     flags.into_request(Op::Count(count))
@@ -274,6 +295,8 @@ impl Shape {
         let mut digits = itoa::Buffer::new();
         let value = match self.verb {
             _ if !done || !self.has(b'v') => None,
+            // Without CAS ids, nothing tells that the value is the same.
+            Verb::Get if self.known_cas == Some(outcome.item.cas) && outcome.item.cas != 0 => None,
             Verb::Get => Some(&outcome.item.data[..]),
             Verb::Arithmetic => Some(digits.format(outcome.number).as_bytes()),
             _ => None,
@@ -313,6 +336,9 @@ impl Shape {
                 out.put(" t").number(self.ttl(outcome.shown_expiry))
             }
             (b's', Verb::Get) => out.put(" s").number(item.data.len()),
+            (b's', Verb::Set) => out
+                .put(" s")
+                .number(self.new_len.map_or(outcome.number, |len| len as u64)),
             (b'f', Verb::Get) => out.put(" f").number(item.flags),
             (b'l', Verb::Get) => out.put(" l").number(recency.idle_seconds),
             (b'h', Verb::Get) => out.put(" h").number(u8::from(recency.fetched)),

@@ -18,7 +18,7 @@ pub(crate) use self::admin::{Admin, AdminReply, StatsGroup};
 pub(crate) use self::pipeline::{Pipeline, Reply, Style};
 pub(crate) use self::writer::Writer;
 use crate::clock::Time;
-use crate::command::{Command, Delete, Failure, Op, Store};
+use crate::command::{Command, Delete, Extras, Failure, Op, Store};
 use crate::config::{Config, Protocol, Retention};
 use crate::held::{Altered, Buffer, Hold, Sum};
 use crate::item::{Key, TRAILER_LEN, nominal_size};
@@ -26,7 +26,7 @@ use crate::stats::Counter;
 
 /// The answer to `version`. Clients choose features by it, so it starts with the release of memcached
 /// whose protocol this is.
-pub const VERSION: &str = concat!("1.6.18-kvsev-", env!("CARGO_PKG_VERSION"));
+pub const VERSION: &str = concat!("1.6.45-kvsev-", env!("CARGO_PKG_VERSION"));
 
 /// A declared length reserves no more than this before its bytes arrive.
 const MOST_RESERVED: usize = 1 << 20;
@@ -72,6 +72,7 @@ const START: State = State::Start { searched: 0 };
 struct Upload {
     key: Key,
     store: Store,
+    extras: Extras,
     len: usize,
     style: Style,
 }
@@ -200,7 +201,7 @@ impl Parser {
         if data.ends_with(terminator) {
             data.truncate(upload.len);
             upload.store.item.data = data;
-            let command = Command::Item(upload.key, Op::Store(upload.store));
+            let command = Command::Item(upload.key, upload.store.with(upload.extras));
             pipeline.command(command, upload.style);
         } else {
             pipeline.count(Counter::CmdSet);

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::{Parser, Pipeline, Progress, Reply, START, State, Style, Upload, admin};
 use crate::clock::{Time, expiry};
-use crate::command::{Command, Count, Delete, Fetch, Mode, Op, Store};
+use crate::command::{Command, Count, Delete, Extras, Fetch, Mode, Op, Store};
 use crate::item::{Item, Key, MAX_KEY_LEN};
 use crate::number;
 use crate::stats::Counter;
@@ -235,6 +235,7 @@ impl Parser {
         let upload = Upload {
             key: line.key()?,
             store: Store { mode, item },
+            extras: Extras::default(),
             len: value_len(line.words[4])?,
             style: line.style(Some("STORED")),
         };

@@ -87,8 +87,12 @@ impl Tally {
         match op {
             Op::Fetch(fetch) if fetch.touches() => Self::Touch,
             Op::Fetch(_) => Self::Get,
-            Op::Store(store) if matches!(store.mode, Mode::Swap | Mode::SwapOrStale) => Self::Swap,
-            Op::Store(_) => Self::Set,
+            Op::Store(store) | Op::StoreWith(store, _)
+                if matches!(store.mode, Mode::Swap | Mode::SwapOrStale) =>
+            {
+                Self::Swap
+            }
+            Op::Store(_) | Op::StoreWith(..) => Self::Set,
             Op::Delete(delete) if delete.invalidate => Self::Invalidate,
             Op::Delete(_) => Self::Delete,
             Op::Count(count) if count.down => Self::Decrement,

@@ -9,6 +9,7 @@ mod full_disk;
 mod keeping;
 mod log;
 mod memory;
+mod meta;
 mod operations;
 mod refusals;
 mod reopening;

@@ -91,7 +91,7 @@ CASES = [
         "meta-quiet",
         "md @a q|ma @a q|ms @a 1 q MR|1|ms @a 1 q|1|ma @a q v|mg @a q|ms @a 1 q ME|1",
     ),
-    lines("meta-unused-flags", "ms @a 1 v s t f h l u Px Ly|1|ma @a s f h|md @a v c t"),
+    lines("meta-unused-flags", "ms @a 1 v t f h l u Px Ly|1|ma @a s f h|md @a v c t"),
     lines(
         "meta-base64",
         "mg {k64}YQ== b k|ms {k64}YQ== 1 b k|1|mg @a k|set @b 0 0 1|1|mg {k64}Yg== b k|ma {k64}Yg== b k|md {k64}Yg== k b|mg ! b|mg YQ b",

@@ -10,7 +10,7 @@ use self::reply::{AUTH_FAILURE, Fault, INVALID_ARGUMENTS, NOT_FOUND, UNKNOWN_COM
 pub(super) use self::reply::{INTERNAL_ERROR, TOO_LARGE};
 use super::{Admin, Parser, Pipeline, Progress, Reply, Style, Upload, VERSION};
 use crate::clock::{Time, expiry};
-use crate::command::{Command, Count, Delete, Fetch, Mode, Op, Step, Store};
+use crate::command::{Command, Count, Delete, Extras, Fetch, Mode, Op, Step, Store};
 use crate::item::{Item, Key, MAX_KEY_LEN};
 
 pub(super) const REQUEST_MAGIC: u8 = 0x80;
@@ -137,6 +137,7 @@ impl Packet<'_> {
             delta: extras.delta.get(),
             initial: extras.initial.get(),
             cas: self.cas,
+            new_cas: None,
             steps: create.into_iter().collect(),
         })
     }
@@ -199,6 +200,7 @@ impl Parser {
                 let upload = Upload {
                     key: packet.key()?,
                     store: packet.store(mode)?,
+                    extras: Extras::default(),
                     len: packet.value_len,
                     style,
                 };

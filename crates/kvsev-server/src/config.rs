@@ -1,5 +1,6 @@
 //! A server's settings.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
@@ -46,6 +47,8 @@ pub struct Config {
     pub idle_timeout: Option<Duration>,
     /// The protocols that clients may speak.
     pub protocol: Protocol,
+    /// Exceptions to [`protocol`](Self::protocol), each under its place in [`listen`](Self::listen).
+    pub listener_protocols: BTreeMap<usize, Protocol>,
     /// Whether items have CAS ids.
     pub cas: bool,
     /// Whether clients may use `flush_all`.
@@ -122,6 +125,7 @@ impl Default for Config {
             backlog: 1024,
             idle_timeout: None,
             protocol: Protocol::Auto,
+            listener_protocols: BTreeMap::new(),
             cas: true,
             allow_flush: true,
             allow_dump: true,
@@ -151,6 +155,13 @@ impl Retention {
 }
 
 impl Config {
+    pub(crate) fn protocol_of(&self, listener: usize) -> Protocol {
+        *self
+            .listener_protocols
+            .get(&listener)
+            .unwrap_or(&self.protocol)
+    }
+
     pub(crate) fn retention(&self, is_durable: bool) -> Retention {
         match (self.evict, is_durable, self.danger_evict_durable) {
             (true, false, _) => Retention::Cache,
@@ -163,6 +174,12 @@ impl Config {
         let wants_tls = |endpoint| matches!(endpoint, &Endpoint::Tls(_));
         let fault = if self.listen.is_empty() {
             "there is nowhere to listen"
+        } else if self
+            .listener_protocols
+            .keys()
+            .any(|&at| at >= self.listen.len())
+        {
+            "a protocol is given for a listener that does not exist"
         } else if !(1 << 10..=kvsev::MAX_VALUE_LEN).contains(&self.max_item_size) {
             "the item size limit must be from 1 KiB to 1 GiB"
         } else if self.max_item_size > self.memory_limit / 2 {

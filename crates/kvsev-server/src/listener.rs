@@ -32,6 +32,8 @@ pub(crate) enum Socket {
 pub(crate) struct Client {
     pub(crate) socket: Socket,
     pub(crate) peer: Option<SocketAddr>,
+    /// Its listener's place in the settings.
+    pub(crate) listener: usize,
     /// Its place under the connection limit.
     pub(crate) seat: OwnedSemaphorePermit,
 }
@@ -160,6 +162,7 @@ impl Listener {
     /// The connection limit bounds the workers' channels.
     pub(crate) async fn run(
         self,
+        listener: usize,
         shared: Arc<Shared>,
         workers: Vec<mpsc::UnboundedSender<Client>>,
     ) {
@@ -177,7 +180,12 @@ impl Listener {
                 Ok(seat) => {
                     shared.stats.count(Counter::TotalConnections);
                     // A worker ends only when the server stops.
-                    let _ = worker.send(Client { socket, peer, seat });
+                    let _ = worker.send(Client {
+                        socket,
+                        peer,
+                        listener,
+                        seat,
+                    });
                 }
                 Err(_) => {
                     shared.stats.count(Counter::RejectedConnections);

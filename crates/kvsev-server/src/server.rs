@@ -215,8 +215,8 @@ impl Prepared {
         }
         server.spawn("kvsev-listen", control, async move {
             let mut tasks = JoinSet::new();
-            for listener in listeners {
-                tasks.spawn(listener.run(Arc::clone(&shared), workers.clone()));
+            for (at, listener) in listeners.into_iter().enumerate() {
+                tasks.spawn(listener.run(at, Arc::clone(&shared), workers.clone()));
             }
             if let Some(listener) = http {
                 tasks.spawn(http::serve(listener, Role::Primary(Arc::clone(&shared))));

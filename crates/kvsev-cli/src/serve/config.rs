@@ -13,8 +13,15 @@ impl Args {
     pub(super) fn config(&self) -> anyhow::Result<Config> {
         self.refuse_what_we_lack()?;
         let extended = Extended::parse(&self.extended)?;
+        let listeners = self.listeners()?;
         let mut config = Config::default();
-        config.listen = self.endpoints()?;
+        config.listen.clear();
+        for (at, (endpoint, protocol)) in listeners.iter().enumerate() {
+            config.listen.push(endpoint.clone());
+            config
+                .listener_protocols
+                .extend(protocol.map(|protocol| (at, protocol)));
+        }
         config.metrics = self.metrics.as_deref().map(metrics_address).transpose()?;
         config.idle_timeout = extended.idle_timeout;
         config.tier = extended.tier.file()?;
@@ -72,11 +79,11 @@ impl Args {
         Ok(())
     }
 
-    fn endpoints(&self) -> anyhow::Result<Vec<Endpoint>> {
+    fn listeners(&self) -> anyhow::Result<Vec<(Endpoint, Option<kvsev_server::Protocol>)>> {
         if let Some(path) = &self.unix_socket {
             ensure!(!self.enable_ssl, "-Z: there is no TLS on a Unix socket");
             let (path, permissions) = (path.clone(), self.unix_mask);
-            return Ok(vec![Endpoint::Unix { path, permissions }]);
+            return Ok(vec![(Endpoint::Unix { path, permissions }, None)]);
         }
         let port = match self.port {
             0 => bail!("-p 0 turns TCP off, and there is no -s"),
@@ -86,22 +93,64 @@ impl Args {
             true => Endpoint::Tls(address),
             false => Endpoint::Tcp(address),
         };
-        let mut endpoints = Vec::new();
-        for entry in &self.listen {
-            let exempt = entry.trim().strip_prefix("notls:");
-            let addresses = resolve(exempt.unwrap_or(entry.trim()), port).context("-l")?;
-            for address in addresses {
-                let endpoint = endpoint(address, self.enable_ssl && exempt.is_none());
-                if !endpoints.contains(&endpoint) {
-                    endpoints.push(endpoint);
+        let mut listeners = Vec::new();
+        for entry in self.listen.iter().flat_map(|list| list.split(';')) {
+            let entry = Entry::parse(entry).context("-l")?;
+            let tls = self.enable_ssl && !entry.is_plain;
+            for address in resolve(entry.address, port).context("-l")? {
+                let listener = (endpoint(address, tls), entry.protocol);
+                if !listeners.contains(&listener) {
+                    listeners.push(listener);
                 }
             }
         }
         if self.listen.is_empty() {
-            let loopback = loopback(port).map(|address| endpoint(address, self.enable_ssl));
-            endpoints.extend(loopback);
+            let listener = |address| (endpoint(address, self.enable_ssl), None);
+            listeners.extend(loopback(port).map(listener));
         }
-        Ok(endpoints)
+        Ok(listeners)
+    }
+}
+
+/// An entry of `-l`.
+struct Entry<'a> {
+    is_plain: bool,
+    protocol: Option<kvsev_server::Protocol>,
+    address: &'a str,
+}
+
+impl<'a> Entry<'a> {
+    fn parse(text: &'a str) -> anyhow::Result<Self> {
+        let mut entry = Self {
+            is_plain: false,
+            protocol: None,
+            address: text.trim(),
+        };
+        while let Some((prefix, rest)) = entry.address.split_once(':') {
+            let within = |start, end| prefix.strip_prefix(start)?.strip_suffix(end);
+            if prefix == "notls" {
+                entry.is_plain = true;
+            } else if matches!(prefix, "btls" | "mtls") {
+                bail!("{prefix}: -o ssl_verify_mode holds for every address alike");
+            } else if let Some(name) = within("proto[", ']') {
+                entry.protocol = Some(match name {
+                    "ascii" => kvsev_server::Protocol::Text,
+                    "binary" => kvsev_server::Protocol::Binary,
+                    "negotiating" => kvsev_server::Protocol::Auto,
+                    _ => bail!("{prefix}: expected ascii, binary or negotiating"),
+                });
+            } else if let Some(tag) = within("tag[", ']').or(within("tag_", '_')) {
+                // Only memcached's proxy has a use for it.
+                ensure!(
+                    (1..=8).contains(&tag.len()),
+                    "{prefix}: a tag has 1 to 8 bytes"
+                );
+            } else {
+                break;
+            }
+            entry.address = rest;
+        }
+        Ok(entry)
     }
 }
 

@@ -74,7 +74,8 @@ pub(crate) async fn serve(client: Client, shared: Arc<Shared>) {
     let mut connection = Connection {
         session: Session {
             input: Buffer::default(),
-            parser: Parser::new(&shared.config, shared.cache.retention),
+            parser: Parser::new(&shared.config, shared.cache.retention)
+                .speaking(shared.config.protocol_of(client.listener)),
             pipeline: Pipeline::default(),
             writer: Writer::default(),
         },

@@ -92,6 +92,10 @@ impl Parser {
         }
     }
 
+    pub(crate) fn speaking(self, protocol: Protocol) -> Self {
+        Self { protocol, ..self }
+    }
+
     /// Parses until `input` runs out or `pipeline` is full. After an error, neither may be used.
     pub(crate) fn parse(
         &mut self,

@@ -53,7 +53,7 @@ pub struct Config {
     pub cas: bool,
     /// Whether clients may use `flush_all`.
     pub allow_flush: bool,
-    /// Whether clients may list keys with `stats cachedump`.
+    /// Whether clients may list keys with `stats cachedump` and `lru_crawler`.
     pub allow_dump: bool,
     /// Whether clients may use `shutdown`.
     pub allow_shutdown: bool,

@@ -30,13 +30,8 @@ pub(super) async fn administer(
             AdminReply::Line("CLIENT_ERROR stats detail dump not allowed")
         }
         Admin::DumpPrefixes => AdminReply::Dump(shared.stats.prefixes.dump()),
-        Admin::DumpKeys { .. } if !shared.config.allow_dump => {
-            AdminReply::Line("CLIENT_ERROR stats cachedump not allowed")
-        }
-        Admin::DumpKeys { class: 1, limit } => {
-            tokio::task::spawn_blocking(move || dump_keys(&shared, limit)).await?
-        }
-        Admin::DumpKeys { .. } => AdminReply::Line("END"),
+        // It takes more than one reply, so the connection has seen to it.
+        Admin::DumpKeys(_) => AdminReply::Line("ERROR"),
         Admin::MemoryLimit { mebibytes } => AdminReply::Line(set_limit(&shared, mebibytes)),
         Admin::RefreshCertificates => {
             AdminReply::Line(tokio::task::spawn_blocking(move || refresh(&shared)).await?)
@@ -52,26 +47,6 @@ pub(super) async fn administer(
             return Ok(Break(()));
         }
     }))
-}
-
-/// Every item is in slab class 1. Like memcached, this stops at 2 MiB.
-fn dump_keys(shared: &Shared, limit: u32) -> AdminReply {
-    const LONGEST_DUMP: usize = 2 << 20;
-    let limit = if limit == 0 { u32::MAX } else { limit };
-    let mut lines = String::new();
-    for listed in shared.cache.items().take(limit as usize) {
-        match listed {
-            _ if lines.len() >= LONGEST_DUMP => break,
-            Ok((key, item)) => {
-                let (key, len, expires) = (key.escape_ascii(), item.data_len(), item.expires);
-                lines += &format!("ITEM {key} [{len} b; {expires} s]\r\n");
-            }
-            Err(failure) => {
-                return AdminReply::Dump(format!("SERVER_ERROR {}\r\n", failure.message()).into());
-            }
-        }
-    }
-    AdminReply::Dump((lines + "END\r\n").into())
 }
 
 fn set_limit(shared: &Shared, mebibytes: u32) -> &'static str {

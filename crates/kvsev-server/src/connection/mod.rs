@@ -6,6 +6,7 @@
 
 mod admin;
 mod attested;
+mod dump;
 mod stream;
 
 use std::io;
@@ -23,7 +24,7 @@ use self::stream::Stream;
 use crate::held::{Altered, Buffer, Hold, Sum, across, polling};
 use crate::item::Key;
 use crate::listener::Client;
-use crate::protocol::{Parser, Pipeline, Reply, Writer};
+use crate::protocol::{Admin, Parser, Pipeline, Reply, Writer};
 use crate::server::Shared;
 use crate::stats::Counter;
 
@@ -151,7 +152,11 @@ impl Connection {
     /// Answers all of the pipeline, unless the connection is to end.
     async fn answer(&mut self) -> io::Result<ControlFlow<()>> {
         while !self.session.pipeline.replies.is_empty() {
-            if self.session.reply(&self.shared).await?.is_break() {
+            let flow = match self.session.pipeline.replies.hints().front() {
+                Some(Reply::Admin(Admin::DumpKeys(_), _)) => Box::pin(self.dump()).await?,
+                _ => self.session.reply(&self.shared).await?,
+            };
+            if flow.is_break() {
                 return Ok(Break(()));
             }
             if self.session.writer.output().rest().len() >= WRITE_SIZE {

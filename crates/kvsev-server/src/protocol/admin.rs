@@ -8,6 +8,8 @@ use super::{Pipeline, Reply, VERSION};
 use crate::number;
 
 const SLAB_CLASSES: u32 = 64;
+/// The slab class of every item.
+pub(crate) const THE_CLASS: u32 = 1;
 
 #[derive(Debug, PartialEq, Hash)]
 pub(crate) enum Admin {
@@ -15,18 +17,27 @@ pub(crate) enum Admin {
     ResetStats,
     TrackPrefixes(bool),
     DumpPrefixes,
-    /// Lists the items of a slab class, up to a limit unless that is 0.
-    DumpKeys {
-        class: u32,
-        limit: u32,
-    },
-    MemoryLimit {
-        mebibytes: u32,
-    },
+    DumpKeys(Dump),
+    MemoryLimit { mebibytes: u32 },
     RefreshCertificates,
-    Shutdown {
-        mode_is_valid: bool,
-    },
+    Shutdown { mode_is_valid: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub(crate) struct Dump {
+    pub(crate) form: DumpForm,
+    /// Whether it asks for [`THE_CLASS`].
+    pub(crate) has_items: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub(crate) enum DumpForm {
+    /// `stats cachedump`, up to so many items unless that is 0.
+    Cache(u32),
+    /// `lru_crawler metadump`
+    Meta,
+    /// `lru_crawler mgdump`
+    Get,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -64,7 +75,10 @@ impl Admin {
                 let number = |word| number::unsigned(word).ok_or(BAD_FORMAT);
                 match (number(class)?, number(limit)?) {
                     (SLAB_CLASSES.., _) => return Err("CLIENT_ERROR Illegal slab id"),
-                    (class, limit) => Self::DumpKeys { class, limit },
+                    (class, limit) => Self::DumpKeys(Dump {
+                        form: DumpForm::Cache(limit),
+                        has_items: class == THE_CLASS,
+                    }),
                 }
             }
             [b"cachedump", ..] => return Err("CLIENT_ERROR bad command line"),
@@ -81,6 +95,8 @@ pub(super) fn parse(line: &mut Line<'_>, pipeline: &mut Pipeline) -> Result<(), 
             let mebibytes = number::unsigned(limit).ok_or(ERROR)?;
             Admin::MemoryLimit { mebibytes }
         }
+        [b"lru_crawler", b"metadump", classes] => crawl(DumpForm::Meta, classes)?,
+        [b"lru_crawler", b"mgdump", classes] => crawl(DumpForm::Get, classes)?,
         [b"refresh_certs", ..] => {
             line.heed_noreply();
             Admin::RefreshCertificates
@@ -104,6 +120,19 @@ pub(super) fn parse(line: &mut Line<'_>, pipeline: &mut Pipeline) -> Result<(), 
     };
     pipeline.push(Reply::Admin(admin, line.style(None)));
     Ok(())
+}
+
+fn crawl(form: DumpForm, classes: &[u8]) -> Result<Admin, Refusal> {
+    let has_items = match classes {
+        b"all" | b"hash" => true,
+        _ => classes
+            .split(|&byte| byte == b',')
+            .try_fold(false, |found, class| match number::unsigned(class) {
+                Some(class @ 1..SLAB_CLASSES) => Ok(found || class == THE_CLASS),
+                _ => Err("BADCLASS invalid class id"),
+            })?,
+    };
+    Ok(Admin::DumpKeys(Dump { form, has_items }))
 }
 
 /// A browser can be made to post commands in the body of a request, so none of that is read.
@@ -133,7 +162,6 @@ fn check_tuning(line: &mut Line<'_>) -> Result<(), Refusal> {
         [b"slabs", b"reassign", _, _] => Err("CLIENT_ERROR slab reassignment disabled"),
         [b"lru_crawler", b"enable" | b"disable"] | [b"lru_crawler", b"crawl", _] => Ok(()),
         [b"lru_crawler", b"tocrawl" | b"sleep", amount] => check_number(amount),
-        [b"lru_crawler", b"metadump", _] => Err("ERROR metadump not allowed"),
         [b"watch", ..] => Err("CLIENT_ERROR watch commands not allowed"),
         _ => Err(ERROR),
     }

@@ -14,7 +14,7 @@ mod writer;
 
 use std::hash::Hash;
 
-pub(crate) use self::admin::{Admin, AdminReply, StatsGroup};
+pub(crate) use self::admin::{Admin, AdminReply, Dump, DumpForm, StatsGroup, THE_CLASS};
 pub(crate) use self::pipeline::{Pipeline, Reply, Style};
 pub(crate) use self::writer::Writer;
 use crate::clock::Time;

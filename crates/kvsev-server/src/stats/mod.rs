@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::sync::Semaphore;
 
 use self::prefixes::Prefixes;
 use crate::command::{Answer, Command, Mode, Op, Status};
@@ -104,6 +105,8 @@ impl Tally {
 pub(crate) struct Stats {
     counts: [AtomicU64; COUNTERS.len()],
     pub(crate) prefixes: Prefixes,
+    /// A dump of keys holds a page and an old version of the store, so they take turns.
+    pub(crate) dump_turn: Semaphore,
     pub(crate) seal_seconds: Histogram,
 }
 
@@ -112,6 +115,7 @@ impl Stats {
         Self {
             counts: [const { AtomicU64::new(0) }; COUNTERS.len()],
             prefixes: Prefixes::new(prefix_delimiter),
+            dump_turn: Semaphore::new(1),
             seal_seconds: Histogram::new(exponential_buckets(125e-6, 2.0, 17)),
         }
     }

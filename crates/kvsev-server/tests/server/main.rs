@@ -3,6 +3,7 @@
 mod backup;
 mod commit;
 mod damage;
+mod dumps;
 mod format;
 #[cfg(target_os = "linux")]
 mod full_disk;

@@ -4,6 +4,7 @@ mod durable;
 mod firmware;
 mod flags;
 mod interop;
+mod interop_tool;
 mod listeners;
 #[cfg(target_os = "linux")]
 mod memory;

@@ -236,7 +236,7 @@ impl Parser {
                 let words = packet.key.split(|&byte| byte == b' ');
                 let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
                 match Admin::stats(&words) {
-                    Ok(Admin::DumpKeys { .. }) | Err(_) => pipeline.say(echo.fault(NOT_FOUND)),
+                    Ok(Admin::DumpKeys(_)) | Err(_) => pipeline.say(echo.fault(NOT_FOUND)),
                     Ok(admin) => pipeline.push(Reply::Admin(admin, style)),
                 }
             }

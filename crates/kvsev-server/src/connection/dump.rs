@@ -1,0 +1,205 @@
+//! Lists the keys of one version of the store, as fast as the client takes them.
+
+use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kvsev::{AsyncRange, AsyncStore};
+use tokio::time::{sleep, timeout};
+
+use super::Connection;
+use crate::clock::{NEVER, Time};
+use crate::command::Failure;
+use crate::held::{Altered, across};
+use crate::item::{Cutoff, ForeignRecord, Item, nominal_size};
+use crate::protocol::{Admin, Dump, DumpForm, Reply, THE_CLASS};
+use crate::server::Shared;
+use crate::stats::Counter;
+
+/// Lines are sent once there are this many bytes of them.
+const PART_SIZE: usize = 64 << 10;
+/// A client that takes longer over a part is cut off, since others wait for its turn.
+const PART_DEADLINE: Duration = Duration::from_secs(10);
+/// How long a dump waits for an earlier one.
+const TURN_DEADLINE: Duration = Duration::from_secs(2);
+/// memcached's limit.
+const LONGEST_CACHEDUMP: usize = 2 << 20;
+/// A failed dump keeps its turn this long, so that dumps cannot flood the log.
+const FAILURE_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Store(#[from] kvsev::Error),
+    #[error("integrity failure: a record is not one that this server writes")]
+    ForeignRecord,
+}
+
+impl From<ForeignRecord> for Fault {
+    fn from(_: ForeignRecord) -> Self {
+        Self::ForeignRecord
+    }
+}
+
+impl Fault {
+    fn report(&self, shared: &Shared) -> Failure {
+        tracing::error!("a dump of keys failed: {self}");
+        let (counter, failure) = match self {
+            Self::Store(kvsev::Error::Damaged(_)) | Self::ForeignRecord => {
+                (Counter::IntegrityFailures, Failure::Integrity)
+            }
+            Self::Store(_) => (Counter::StoreFailures, Failure::Unavailable),
+        };
+        shared.stats.count(counter);
+        failure
+    }
+}
+
+/// The lines for the items that are alive at the start.
+struct Listing {
+    form: DumpForm,
+    pairs: AsyncRange,
+    cutoff: Cutoff,
+    now: Time,
+    lines: u64,
+    bytes: usize,
+}
+
+impl Listing {
+    fn new(form: DumpForm, shared: &Shared) -> Self {
+        Self {
+            form,
+            pairs: AsyncStore::from(shared.cache.store().clone()).iter(),
+            cutoff: Cutoff::default(),
+            now: shared.clock.now(),
+            lines: 0,
+            bytes: 0,
+        }
+    }
+
+    fn is_at_limit(&self) -> bool {
+        matches!(self.form, DumpForm::Cache(most)
+            if self.bytes >= LONGEST_CACHEDUMP || (most > 0 && self.lines >= most.into()))
+    }
+
+    /// It is empty at the end.
+    async fn next_part(&mut self) -> Result<Vec<u8>, Fault> {
+        let mut part = Vec::new();
+        while part.len() < PART_SIZE
+            && !self.is_at_limit()
+            && let Some(pair) = self.pairs.next().await
+        {
+            let (key, record) = pair?;
+            // It comes first.
+            if key == Cutoff::KEY {
+                self.cutoff = Cutoff::decode(Some(record))?;
+                continue;
+            }
+            let item = Item::decode(record)?;
+            if !self.cutoff.is_dead(&item, self.now) {
+                let line = line(self.form, &key, &item);
+                (self.lines, self.bytes) = (self.lines + 1, self.bytes + line.len());
+                part.extend(line);
+            }
+        }
+        Ok(part)
+    }
+}
+
+fn line(form: DumpForm, key: &[u8], item: &Item) -> Vec<u8> {
+    let (len, expires) = (item.data_len(), item.expires);
+    match form {
+        DumpForm::Cache(_) => {
+            format!("ITEM {} [{len} b; {expires} s]\r\n", key.escape_ascii()).into()
+        }
+        DumpForm::Meta => format!(
+            "key={} exp={} la={} cas={} fetch=no cls={THE_CLASS} size={} flags={} \n",
+            percent_encoded(key),
+            if expires == NEVER {
+                -1
+            } else {
+                i64::from(expires)
+            },
+            item.stored,
+            item.cas,
+            nominal_size(key.len(), item.flags, len),
+            item.flags,
+        )
+        .into(),
+        // A key of the binary protocol may hold a line end.
+        DumpForm::Get if item.base64_key || key.iter().any(|&byte| byte <= b' ') => {
+            format!("mg {} b\r\n", BASE64_STANDARD.encode(key)).into()
+        }
+        DumpForm::Get => [b"mg ", key, b"\r\n"].concat(),
+    }
+}
+
+fn percent_encoded(key: &[u8]) -> String {
+    let mut text = String::with_capacity(key.len());
+    for &byte in key {
+        match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            true => text.push(byte.into()),
+            false => text += &format!("%{byte:02X}"),
+        }
+    }
+    text
+}
+
+impl Connection {
+    /// Answers the pipeline's next request, which is for a dump.
+    pub(super) async fn dump(&mut self) -> io::Result<ControlFlow<()>> {
+        let Reply::Admin(Admin::DumpKeys(dump), _) = self.session.pipeline.replies.pop()? else {
+            return Err(Altered.into());
+        };
+        let Err(error) = self.list(dump).await? else {
+            return Ok(Continue(()));
+        };
+        self.session.writer.fixed(format!("{error}\r\n").as_bytes());
+        // memcached-tool passes over every error, and reads on until `END` or the connection's end.
+        Ok(match dump.form {
+            DumpForm::Cache(_) => Continue(()),
+            DumpForm::Meta | DumpForm::Get => Break(()),
+        })
+    }
+
+    /// The inner error is the line that takes the place of the rest.
+    async fn list(&mut self, dump: Dump) -> io::Result<Result<(), String>> {
+        let shared = Arc::clone(&self.shared);
+        let (refusal, first, last) = match dump.form {
+            DumpForm::Cache(_) => ("CLIENT_ERROR stats cachedump not allowed", "", "END\r\n"),
+            DumpForm::Meta => ("ERROR metadump not allowed", "OK\r\n", "END\r\n"),
+            DumpForm::Get => ("ERROR key dump not allowed", "OK\r\n", "EN\r\n"),
+        };
+        if !shared.config.allow_dump {
+            return Ok(Err(refusal.into()));
+        }
+        if !dump.has_items {
+            self.session.writer.fixed([first, last].concat().as_bytes());
+            return Ok(Ok(()));
+        }
+        let turn = pin!(timeout(TURN_DEADLINE, shared.stats.dump_turn.acquire()));
+        let Ok(Ok(_turn)) = across(&mut self.session, turn).await? else {
+            return Ok(Err("BUSY currently processing crawler request".into()));
+        };
+        self.session.writer.fixed(first.as_bytes());
+        let mut listing = Listing::new(dump.form, &shared);
+        loop {
+            let part = across(&mut self.session, pin!(listing.next_part())).await?;
+            match part {
+                Ok(part) if part.is_empty() => break,
+                Ok(part) => self.session.writer.fixed(&part),
+                Err(fault) => {
+                    let failure = fault.report(&shared);
+                    across(&mut self.session, pin!(sleep(FAILURE_PAUSE))).await?;
+                    return Ok(Err(format!("SERVER_ERROR {}", failure.message())));
+                }
+            }
+            timeout(PART_DEADLINE, self.send()).await??;
+        }
+        self.session.writer.fixed(last.as_bytes());
+        Ok(Ok(()))
+    }
+}

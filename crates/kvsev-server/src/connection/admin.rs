@@ -14,10 +14,7 @@ pub(super) async fn administer(
     shared: Arc<Shared>,
 ) -> io::Result<ControlFlow<(), AdminReply>> {
     Ok(Continue(match request {
-        Admin::Stats(group) => {
-            let stats = tokio::task::spawn_blocking(move || report(group, &shared));
-            AdminReply::Stats(stats.await?)
-        }
+        Admin::Stats(group) => AdminReply::Stats(report(group, &shared).await),
         Admin::ResetStats => {
             shared.stats.reset();
             AdminReply::Line("RESET")

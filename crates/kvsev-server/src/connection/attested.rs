@@ -69,6 +69,7 @@ impl Connection {
                 () = shared.stopping() => return Ok(()),
                 frame = unless_idle(&shared, self.receive()) => frame?,
             };
+            self.presence.begin_request(shared.clock.now());
             let (mut ration, client) = (Ok(None), Client(&shared, self.stream.tls()));
             let answering = async {
                 let request = frame.as_deref().map(Request::decode);

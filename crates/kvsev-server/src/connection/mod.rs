@@ -26,7 +26,7 @@ use crate::item::Key;
 use crate::listener::Client;
 use crate::protocol::{Admin, Parser, Pipeline, Reply, Writer};
 use crate::server::Shared;
-use crate::stats::Counter;
+use crate::stats::{Activity, Counter, Presence};
 
 const READ_SIZE: usize = 16 << 10;
 /// Replies are sent once there are this many bytes of them, even in the middle of a batch.
@@ -40,6 +40,7 @@ struct Connection {
     shared: Arc<Shared>,
     stream: Box<dyn Stream>,
     session: Session,
+    presence: Presence,
     /// Whether the client may have only a part of a reply.
     is_sending: bool,
 }
@@ -60,6 +61,8 @@ impl Hold for Session {
 
 pub(crate) async fn serve(client: Client, shared: Arc<Shared>) {
     let peer = client.peer.map(tracing::field::display);
+    let presence =
+        (shared.stats.connections).enter(client.listener, client.peer, shared.clock.now());
     let stream = tokio::select! {
         stream = stream::open(client.socket, &shared) => stream,
         () = shared.stopping() => return,
@@ -82,6 +85,7 @@ pub(crate) async fn serve(client: Client, shared: Arc<Shared>) {
         },
         shared,
         stream,
+        presence,
         is_sending: false,
     };
     match connection.run_any().await {
@@ -106,7 +110,8 @@ impl Connection {
                 pipeline,
                 ..
             } = &mut self.session;
-            parser.parse(input, shared.clock.now(), pipeline)?;
+            let now = shared.clock.now();
+            parser.parse(input, now, pipeline)?;
 
             let is_full = pipeline.is_full();
             if !is_full && std::mem::take(&mut more_waits) {
@@ -117,6 +122,7 @@ impl Connection {
                 let read = std::future::poll_fn(read).await;
                 more_waits = matches!(read, Poll::Ready(Ok(READ_SIZE..)));
             } else if !pipeline.replies.is_empty() {
+                self.presence.begin_request(now);
                 let flow = self.answer().await?;
                 self.send().await?;
                 if flow.is_break() || shared.is_stopping() {
@@ -143,6 +149,11 @@ impl Connection {
 
     /// This can be cancelled without losing anything.
     async fn read(&mut self) -> io::Result<usize> {
+        self.presence
+            .note(match self.session.parser.awaits_value() {
+                true => Activity::Receiving,
+                false => Activity::Waiting,
+            });
         let read = |session: &mut &mut Session, context: &mut Context<'_>| {
             poll_read(&mut self.stream, &mut session.input, &self.shared, context)
         };
@@ -174,7 +185,11 @@ impl Connection {
         self.shared.stats.add(Counter::BytesWritten, len);
         self.is_sending = true;
         let send = |session: &mut &mut Session, context: &mut Context<'_>| {
-            poll_send(&mut self.stream, session.writer.output(), context)
+            let sent = poll_send(&mut self.stream, session.writer.output(), context);
+            if sent.is_pending() {
+                self.presence.note(Activity::Sending);
+            }
+            sent
         };
         let send = polling(&mut self.session, send);
         unless_idle(&self.shared, async { send.await? }).await?;

@@ -47,12 +47,13 @@ pub(crate) enum StatsGroup {
     Slabs,
     Items,
     Sizes,
+    Connections,
 }
 
 pub(crate) enum AdminReply {
     /// A line of the text protocol.
     Line(&'static str),
-    Stats(Vec<(&'static str, String)>),
+    Stats(Vec<(String, String)>),
     /// Whole lines of the text protocol.
     Dump(Vec<u8>),
 }
@@ -66,6 +67,7 @@ impl Admin {
             [b"slabs", ..] => Self::Stats(StatsGroup::Slabs),
             [b"items", ..] => Self::Stats(StatsGroup::Items),
             [b"sizes", ..] => Self::Stats(StatsGroup::Sizes),
+            [b"conns", ..] => Self::Stats(StatsGroup::Connections),
             [b"reset", ..] => Self::ResetStats,
             [b"detail", b"on", ..] => Self::TrackPrefixes(true),
             [b"detail", b"off", ..] => Self::TrackPrefixes(false),

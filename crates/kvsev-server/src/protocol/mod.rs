@@ -96,6 +96,10 @@ impl Parser {
         Self { protocol, ..self }
     }
 
+    pub(crate) fn awaits_value(&self) -> bool {
+        matches!(self.state, State::Value(..))
+    }
+
     /// Parses until `input` runs out or `pipeline` is full. After an error, neither may be used.
     pub(crate) fn parse(
         &mut self,

@@ -1,14 +1,17 @@
 //! Counts for `stats` and for Prometheus. Nothing authenticates them.
 
+mod connections;
 mod prefixes;
 pub(crate) mod report;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::Semaphore;
 
+use self::connections::Connections;
+pub(crate) use self::connections::{Activity, Presence};
 use self::prefixes::Prefixes;
 use crate::command::{Answer, Command, Mode, Op, Status};
 
@@ -57,7 +60,19 @@ counters! {
     HandshakeErrors "ssl_handshake_errors",
     TotalItems "total_items",
     Evictions "evictions",
+    EvictedUnfetched "evicted_unfetched",
+    EvictedNonzero "evicted_nonzero",
+    DirectReclaims "direct_reclaims",
+    MovesWithinLru "moves_within_lru",
     Reclaimed "reclaimed",
+    ExpiredUnfetched "expired_unfetched",
+    CrawlerStarts "lru_crawler_starts",
+    CrawlerItemsChecked "crawler_items_checked",
+    CrawlerReclaimed "crawler_reclaimed",
+    TierObjectsRead "extstore_objects_read",
+    TierObjectsWritten "extstore_objects_written",
+    TierBytesRead "extstore_bytes_read",
+    TierBytesWritten "extstore_bytes_written",
     IntegrityFailures "kvsev_integrity_failures",
     StoreFailures "kvsev_store_failures",
     StrandedItems "kvsev_stranded_items",
@@ -104,7 +119,12 @@ impl Tally {
 
 pub(crate) struct Stats {
     counts: [AtomicU64; COUNTERS.len()],
+    /// When the item that is next to be evicted was last used, or 0 if that is not known.
+    pub(crate) oldest_use: AtomicU32,
+    /// How long the item that was evicted last had gone unused.
+    pub(crate) evicted_idle_seconds: AtomicU32,
     pub(crate) prefixes: Prefixes,
+    pub(crate) connections: Connections,
     /// A dump of keys holds a page and an old version of the store, so they take turns.
     pub(crate) dump_turn: Semaphore,
     pub(crate) seal_seconds: Histogram,
@@ -114,7 +134,10 @@ impl Stats {
     pub(crate) fn new(prefix_delimiter: u8) -> Self {
         Self {
             counts: [const { AtomicU64::new(0) }; COUNTERS.len()],
+            oldest_use: AtomicU32::new(0),
+            evicted_idle_seconds: AtomicU32::new(0),
             prefixes: Prefixes::new(prefix_delimiter),
+            connections: Connections::default(),
             dump_turn: Semaphore::new(1),
             seal_seconds: Histogram::new(exponential_buckets(125e-6, 2.0, 17)),
         }
@@ -141,6 +164,7 @@ impl Stats {
         for &(counter, _) in COUNTERS.iter().filter(|(_, n)| !n.starts_with("kvsev_")) {
             self.counts[counter as usize].store(0, Relaxed);
         }
+        self.evicted_idle_seconds.store(0, Relaxed);
         self.prefixes.clear();
     }
 

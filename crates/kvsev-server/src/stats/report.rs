@@ -1,25 +1,28 @@
-//! The answers to `stats`. No name holds a colon and no value a space, which would fail a scrape.
+//! The answers to `stats`. A space in a value would fail a scrape, as would a colon in a name that
+//! has no class or connection before it.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
-use kvsev::Acknowledge;
+use kvsev::{Acknowledge, AsyncStore};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeVal;
 
 use super::{COUNTERS, Counter};
 use crate::config::{ClientCertificates, Endpoint, Protocol, Retention};
 use crate::listener::PAUSE;
-use crate::protocol::{StatsGroup, VERSION};
+use crate::protocol::{StatsGroup, THE_CLASS, VERSION};
 use crate::server::Shared;
 
 #[derive(Default)]
-struct Report(Vec<(&'static str, String)>);
+struct Report(Vec<(String, String)>);
 
 impl Report {
-    fn add(&mut self, name: &'static str, value: impl Display) -> &mut Self {
+    fn add(&mut self, name: impl Into<String>, value: impl Display) -> &mut Self {
         let value = value.to_string().replace(char::is_whitespace, "_");
-        self.0.push((name, value));
+        self.0.push((name.into(), value));
         self
     }
 
@@ -32,24 +35,22 @@ impl Report {
     }
 }
 
-/// This waits for the store, and so belongs on a thread that may block.
-pub(crate) fn report(group: StatsGroup, shared: &Shared) -> Vec<(&'static str, String)> {
+/// It asks no Auth VM, so it answers while the host does not.
+pub(crate) async fn report(group: StatsGroup, shared: &Shared) -> Vec<(String, String)> {
+    let counts = AsyncStore::from(shared.cache.store().clone()).stats().await;
     let mut report = Report::default();
     match group {
-        StatsGroup::General => general(shared, &mut report),
+        StatsGroup::General => general(shared, &counts, &mut report),
         StatsGroup::Settings => settings(shared, &mut report),
-        StatsGroup::Slabs => {
-            let allocated = shared.cache.store().stats().memory_bytes;
-            report.add("active_slabs", 0);
-            report.add("total_malloced", allocated);
-        }
+        StatsGroup::Slabs => slabs(shared, &counts, &mut report),
+        StatsGroup::Items => items(shared, &mut report),
         StatsGroup::Sizes => _ = report.add("sizes_status", "disabled"),
-        StatsGroup::Items => {}
+        StatsGroup::Connections => connections(shared, &mut report),
     }
     report.0
 }
 
-fn general(shared: &Shared, report: &mut Report) {
+fn general(shared: &Shared, counts: &kvsev::Stats, report: &mut Report) {
     let (config, usage, store) = (&shared.config, shared.cache.usage(), shared.cache.store());
     report
         .add("pid", std::process::id())
@@ -79,18 +80,112 @@ fn general(shared: &Shared, report: &mut Report) {
     if let Some(tier) = usage.tier {
         report
             .add("extstore_limit_maxbytes", tier.capacity)
-            .add("extstore_bytes_used", tier.used);
+            .add("extstore_bytes_used", tier.used)
+            .add(
+                "extstore_bytes_fragmented",
+                tier.len.saturating_sub(tier.used),
+            )
+            .add("extstore_compact_rescues", tier.moved);
     }
     for &(counter, name) in COUNTERS {
-        report.add(name, shared.stats.get(counter));
+        if config.tier.is_some() || !name.starts_with("extstore_") {
+            report.add(name, shared.stats.get(counter));
+        }
     }
-    let counts = store.stats();
     report
         .add("kvsev_renewals", counts.renewals)
         .add("kvsev_sealed_writes", counts.writes)
-        .add("kvsev_confirmations", counts.confirmations);
-    if let Ok(head) = store.head() {
-        report.add("kvsev_epoch", head.epoch());
+        .add("kvsev_confirmations", counts.confirmations)
+        .add("kvsev_epoch", store.danger_unconfirmed_head().epoch());
+}
+
+/// As in memcached, a class without items is not shown.
+fn items(shared: &Shared, report: &mut Report) {
+    let (stats, usage) = (&shared.stats, shared.cache.usage());
+    if usage.items == 0 {
+        return;
+    }
+    let name = |name| format!("items:{THE_CLASS}:{name}");
+    report
+        .add(name("number"), usage.items)
+        .add(name("mem_requested"), usage.bytes)
+        .add(
+            name("evicted_time"),
+            stats.evicted_idle_seconds.load(Relaxed),
+        );
+    if let used @ 1.. = stats.oldest_use.load(Relaxed) {
+        report.add(name("age"), shared.clock.now().saturating_sub(used));
+    }
+    for (field, counter) in [
+        ("evicted", Counter::Evictions),
+        ("evicted_nonzero", Counter::EvictedNonzero),
+        ("evicted_unfetched", Counter::EvictedUnfetched),
+        ("expired_unfetched", Counter::ExpiredUnfetched),
+        ("outofmemory", Counter::StoreNoMemory),
+        ("reclaimed", Counter::Reclaimed),
+        ("crawler_reclaimed", Counter::CrawlerReclaimed),
+        ("crawler_items_checked", Counter::CrawlerItemsChecked),
+        ("direct_reclaims", Counter::DirectReclaims),
+        ("moves_within_lru", Counter::MovesWithinLru),
+    ] {
+        report.add(name(field), stats.get(counter));
+    }
+}
+
+/// There are no pages, and each item is one chunk of its own size.
+fn slabs(shared: &Shared, counts: &kvsev::Stats, report: &mut Report) {
+    let items = shared.cache.usage().items;
+    let is_active = items > 0 || shared.stats.get(Counter::TotalItems) > 0;
+    if is_active {
+        let name = |name| format!("{THE_CLASS}:{name}");
+        report.add(name("used_chunks"), items);
+        for (field, counter) in [
+            ("get_hits", Counter::GetHits),
+            ("cmd_set", Counter::CmdSet),
+            ("delete_hits", Counter::DeleteHits),
+            ("incr_hits", Counter::IncrHits),
+            ("decr_hits", Counter::DecrHits),
+            ("cas_hits", Counter::CasHits),
+            ("cas_badval", Counter::CasBadval),
+            ("touch_hits", Counter::TouchHits),
+        ] {
+            report.add(name(field), shared.stats.get(counter));
+        }
+    }
+    report
+        .add("active_slabs", u8::from(is_active))
+        .add("total_malloced", counts.memory_bytes);
+}
+
+/// Listeners have the first numbers, where memcached shows descriptors.
+fn connections(shared: &Shared, report: &mut Report) {
+    let tcp = |at: SocketAddr| format!("tcp{}:{at}", if at.is_ipv6() { "6" } else { "" });
+    let address = |endpoint: &Endpoint| match endpoint {
+        Endpoint::Tcp(at) | Endpoint::Tls(at) => tcp(*at),
+        Endpoint::Unix { .. } => endpoint.to_string(),
+    };
+    let listeners: Vec<_> = shared.endpoints.iter().map(address).collect();
+    for (id, address) in listeners.iter().enumerate() {
+        report
+            .add(format!("{id}:addr"), address)
+            .add(format!("{id}:state"), "conn_listening");
+    }
+    let now = shared.clock.now();
+    for (number, client) in shared.stats.connections.all() {
+        let name = |name| format!("{}:{name}", number + listeners.len() as u64);
+        let listener = listeners.get(client.listener).map_or("", String::as_str);
+        let (state, last_request) = client.state();
+        report
+            .add(
+                name("addr"),
+                client.peer.map_or_else(|| listener.into(), tcp),
+            )
+            .add(name("listen_addr"), listener)
+            .add(name("state"), state)
+            .add(
+                name("secs_since_last_cmd"),
+                now.saturating_sub(last_request),
+            );
     }
 }
 
@@ -142,6 +237,17 @@ fn settings(shared: &Shared, report: &mut Report) {
         .yes_no("maxconns_fast", true)
         .yes_no("flush_enabled", config.allow_flush)
         .yes_no("dump_enabled", config.allow_dump)
+        .yes_no("lru_crawler", true)
+        .add("lru_crawler_tocrawl", 0)
+        .yes_no("lru_maintainer_thread", false)
+        .yes_no("lru_segmented", false)
+        .yes_no("temp_lru", false)
+        .yes_no("slab_reassign", false)
+        .add("slab_automove", 0)
+        .yes_no("track_sizes", false)
+        .yes_no("drop_privileges", false)
+        .yes_no("proxy_enabled", false)
+        .add("client_flags_size", size_of::<u32>())
         .add("idle_timeout", idle_timeout)
         .yes_no("ssl_enabled", config.tls.is_some());
     if let Some(tier) = &config.tier {

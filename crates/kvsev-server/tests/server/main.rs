@@ -14,5 +14,6 @@ mod meta;
 mod operations;
 mod refusals;
 mod reopening;
+mod statistics;
 mod support;
 mod tier;

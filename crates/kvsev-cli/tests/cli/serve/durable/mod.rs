@@ -12,6 +12,7 @@ mod mistakes;
 mod process;
 mod restarts;
 mod shards;
+mod statistics;
 mod tier;
 mod upkeep;
 #[cfg(target_os = "linux")]

@@ -34,7 +34,7 @@ pub(super) async fn administer(
             AdminReply::Line(tokio::task::spawn_blocking(move || refresh(&shared)).await?)
         }
         Admin::Shutdown { .. } if !shared.config.allow_shutdown => {
-            AdminReply::Line("ERROR: shutdown not enabled")
+            AdminReply::Line("SERVER_ERROR: shutdown not enabled")
         }
         Admin::Shutdown {
             mode_is_valid: false,

@@ -140,7 +140,8 @@ impl Parser {
         let parsed = match words.first() {
             Some(name) if lists_keys(name) => self.begin_keys(&line, text, end + 1),
             Some(name) => self.dispatch(name, &mut line, pipeline).map(|()| end + 1),
-            None => Err(ERROR),
+            None if text.is_empty() => Err(ERROR),
+            None => Err(BAD_FORMAT),
         };
         Some(parsed.unwrap_or_else(|refusal| {
             line.say(refusal, pipeline);
@@ -222,6 +223,11 @@ impl Parser {
         line: &mut Line<'_>,
         pipeline: &mut Pipeline,
     ) -> Result<(), Refusal> {
+        if let (Mode::Swap, [_, _, _, _, len]) = (mode, line.words) {
+            // It lacks only its CAS id, so its data follows.
+            self.skip_value(value_len(len)?);
+            return Err(BAD_FORMAT);
+        }
         line.expect_words(if mode == Mode::Swap { 6 } else { 5 })?;
         let item = Item {
             flags: number::unsigned(line.words[2]).ok_or(BAD_FORMAT)?,

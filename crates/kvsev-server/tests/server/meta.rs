@@ -90,3 +90,13 @@ fn they_work_on_values_in_the_tier() {
     ];
     converse(&site.start(), &steps);
 }
+
+#[test]
+fn malformed_lines_are_refused_in_the_words_of_the_same_release() {
+    let steps = [
+        (" ", "CLIENT_ERROR bad command line format"),
+        ("cas k 0 0 4|quit", "CLIENT_ERROR bad command line format"),
+        ("shutdown", "SERVER_ERROR: shutdown not enabled"),
+    ];
+    converse(&start(), &steps);
+}

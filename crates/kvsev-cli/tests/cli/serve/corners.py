@@ -52,7 +52,7 @@ CASES = [
     lines("silent-bad-chunk", "set @a 0 0 1 noreply|xyz|get @a"),
     lines(
         "admin",
-        "stats nonsense|stats detail|cache_memlimit 1|cache_memlimit x|shutdown|flush_all x|flush_all 0 0 0|verbosity|verbosity x|slabs|lru|mx|m",
+        "stats nonsense|stats detail|cache_memlimit 1|cache_memlimit x|flush_all x|flush_all 0 0 0|verbosity|verbosity x|slabs|lru|mx|m",
     ),
     lines(
         "meta-arguments",

@@ -13,7 +13,7 @@ use kvsev::LocalVceks;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 use signal_hook::{
-    consts::{SIGINT, SIGTERM, SIGUSR1},
+    consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1},
     iterator::Signals,
 };
 use snp_host::{
@@ -71,11 +71,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         return front::run(&args.front);
     }
     // A terminal or a service manager signals both processes. The keeper ends when the front does.
-    let _ignored = Signals::new([SIGTERM, SIGINT, SIGUSR1]).context("cannot catch signals")?;
+    let _ignored =
+        Signals::new([SIGTERM, SIGINT, SIGUSR1, SIGHUP]).context("cannot catch signals")?;
     keep(
         args.front.limits(usize::MAX),
         args.front.audit_log()?,
-        || build(&args),
+        || anyhow::Ok((args.front.credentials.iter()).fold(build(&args)?, Backing::credentials)),
     )?;
     Ok(ExitCode::SUCCESS)
 }

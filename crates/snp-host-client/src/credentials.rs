@@ -44,23 +44,41 @@ pub struct CredentialsError {
 
 type Why = Box<dyn std::error::Error>;
 
+impl CredentialsError {
+    fn of_file(path: &Path, why: &Why) -> Self {
+        let (what, why) = (format!("the credentials in {path:?}"), why.to_string());
+        Self { what, why }
+    }
+
+    fn unnamed(why: &Why) -> Self {
+        let (what, why) = ("the credentials".into(), why.to_string());
+        Self { what, why }
+    }
+}
+
 impl Credentials {
     /// Reads a file, which only its owner may write, and only its owner and its group read.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, CredentialsError> {
         let path = path.as_ref();
-        let credentials = read_private(path).and_then(|pem| parse(&pem));
-        credentials.map_err(|why| CredentialsError {
-            what: format!("the credentials in {path:?}"),
-            why: why.to_string(),
-        })
+        let credentials = open_private(path).and_then(parse_file);
+        credentials.map_err(|why| CredentialsError::of_file(path, &why))
+    }
+
+    /// The first half of [`read`](Self::read), for a process that must not see the key.
+    #[doc(hidden)]
+    pub fn open(path: &Path) -> Result<File, CredentialsError> {
+        open_private(path).map_err(|why| CredentialsError::of_file(path, &why))
+    }
+
+    /// The second half of [`read`](Self::read), for a process that can open no file.
+    #[doc(hidden)]
+    pub fn from_file(file: File) -> Result<Self, CredentialsError> {
+        parse_file(file).map_err(|why| CredentialsError::unnamed(&why))
     }
 
     /// Parses what such a file holds.
     pub fn from_pem(pem: &[u8]) -> Result<Self, CredentialsError> {
-        parse(pem).map_err(|why| CredentialsError {
-            what: "the credentials".into(),
-            why: why.to_string(),
-        })
+        parse(pem).map_err(|why| CredentialsError::unnamed(&why))
     }
 
     /// Its certificate's SubjectPublicKeyInfo, in DER.
@@ -70,15 +88,18 @@ impl Credentials {
     }
 }
 
-fn read_private(path: &Path) -> Result<Zeroizing<Vec<u8>>, Why> {
+fn open_private(path: &Path) -> Result<File, Why> {
     if !fs::metadata(path)?.is_file() {
         return Err("it is not a regular file".into());
     }
     kvsev_pem::check_private(path)?;
+    Ok(File::open(path)?)
+}
+
+fn parse_file(file: File) -> Result<Credentials, Why> {
     let mut pem = Zeroizing::new(Vec::with_capacity(MAX_LEN + 1));
-    let mut start = File::open(path)?.take(MAX_LEN as u64 + 1);
-    match start.read_to_end(&mut pem)? {
-        ..=MAX_LEN => Ok(pem),
+    match file.take(MAX_LEN as u64 + 1).read_to_end(&mut pem)? {
+        ..=MAX_LEN => parse(&pem),
         _ => Err(format!("it is longer than {MAX_LEN} bytes").into()),
     }
 }

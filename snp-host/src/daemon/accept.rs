@@ -30,7 +30,7 @@ pub(super) struct Gate {
     vms: Option<Vec<u32>>,
     connections: Quota<Peer>,
     #[cfg(feature = "tls")]
-    tls: super::tls::Porch,
+    pub(super) tls: super::tls::Porch,
     workers: Mutex<Vec<Worker>>,
 }
 

@@ -34,6 +34,8 @@ mod listener;
 mod options;
 mod peer;
 mod quota;
+#[cfg(feature = "tls")]
+mod reload;
 mod revoked;
 mod session;
 mod shares;

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use snp_host_client::{
     Credentials,
     transport::{self, Deadline, Stream, TlsStream},
@@ -23,7 +24,7 @@ use super::{
 
 #[derive(Debug)]
 pub(super) struct Porch {
-    credentials: Option<Credentials>,
+    credentials: Mutex<Option<Credentials>>,
     places: Quota<IpAddr>,
     patience: Duration,
 }
@@ -31,13 +32,18 @@ pub(super) struct Porch {
 impl Porch {
     pub(super) fn new(credentials: Option<Credentials>, limits: &Limits) -> Self {
         Self {
-            credentials,
+            credentials: Mutex::new(credentials),
             places: Quota::shared(
                 (Limit::AddressHandshakes, limits.address_handshakes),
                 (Limit::Handshakes, limits.handshakes),
             ),
             patience: limits.message_deadline,
         }
+    }
+
+    /// Handshakes that have begun finish with the old ones.
+    pub(super) fn replace_credentials(&self, credentials: Credentials) {
+        *self.credentials.lock() = Some(credentials);
     }
 
     pub(super) fn enter(&self, socket: &Socket, from: IpAddr) -> io::Result<Permit<IpAddr>> {
@@ -51,9 +57,10 @@ impl Porch {
         socket: Arc<dyn Stream>,
         _place: Permit<IpAddr>,
     ) -> io::Result<(Arc<dyn Stream>, Peer)> {
-        let credentials = self.credentials.as_ref();
+        let credentials = self.credentials.lock().clone();
         let credentials = credentials.ok_or(io::ErrorKind::PermissionDenied)?;
-        let (stream, key) = TlsStream::accept(socket, credentials, Deadline::after(self.patience))?;
+        let (stream, key) =
+            TlsStream::accept(socket, &credentials, Deadline::after(self.patience))?;
         Ok((Arc::new(stream), Peer::with_key(&key)))
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use auth_protocol::owner::Claim;
 use signal_hook::{
-    consts::{SIGCHLD, SIGINT, SIGTERM, SIGUSR1},
+    consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1},
     iterator::Signals,
 };
 use snp_host::daemon::{
@@ -32,9 +32,9 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDR", required = true)]
     listen: Vec<Address>,
 
-    /// The daemon's file from `kvsev host-certs`, which a tls: address needs
+    /// The daemon's file from `kvsev host-certs`, which a tls: address needs; SIGHUP reads it again
     #[arg(long, value_name = "FILE", help_heading = ACCESS)]
-    credentials: Option<PathBuf>,
+    pub(super) credentials: Option<PathBuf>,
 
     /// The VMs that a vsock: address serves, by context id, or `any`
     #[arg(long, value_name = "CID,...", value_delimiter = ',', value_parser = vm, help_heading = ACCESS)]
@@ -160,7 +160,7 @@ impl Args {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     // Caught before the socket exists, so that none can leave it behind.
-    let signals = Signals::new([SIGTERM, SIGINT, SIGCHLD, SIGUSR1]);
+    let signals = Signals::new([SIGTERM, SIGINT, SIGCHLD, SIGUSR1, SIGHUP]);
     let mut signals = signals.context("cannot catch signals")?;
     // Before any file is made, so that a second daemon leaves none behind.
     let options = args.options()?;
@@ -214,6 +214,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     for signal in signals.forever() {
         match signal {
             SIGUSR1 => keeper.log_pages()?,
+            SIGHUP if args.credentials.is_some() => daemon.reload_credentials(&keeper),
+            SIGHUP => {}
             SIGCHLD => {
                 if let Some(status) = keeper.try_wait()? {
                     bail!("the process that held the guests ended with {status}");

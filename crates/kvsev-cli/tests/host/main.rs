@@ -5,6 +5,8 @@ mod lasting;
 mod netns;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod platforms;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod reload;
 mod revocation;
 mod shares;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

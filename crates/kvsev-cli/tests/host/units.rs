@@ -40,6 +40,13 @@ fn the_server_starts_once_the_daemon_listens() {
 }
 
 #[test]
+fn a_reload_of_either_unit_sends_sighup() {
+    for unit in [SERVER, DAEMON] {
+        assert_eq!(words(unit, "ExecReload"), ["/bin/kill", "-HUP", "$MAINPID"]);
+    }
+}
+
+#[test]
 fn the_servers_user_can_open_the_socket_and_none_of_the_daemons_secrets() {
     let flags = words(DAEMON, "Environment");
     let mode = flags

@@ -23,19 +23,21 @@ use rustix::{
 pub(super) const LAUNCH_CHANNEL: u8 = b'l';
 pub(super) const RUN_CHANNEL: u8 = b'r';
 pub(super) const LOG_PAGES: u8 = b'p';
+#[cfg(feature = "tls")]
+pub(super) const OPEN_CREDENTIALS: u8 = b'c';
 
-pub(super) fn answer(control: &UnixStream, channel: Option<BorrowedFd<'_>>) -> io::Result<()> {
+pub(super) fn answer(control: &UnixStream, descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
-    if channel.is_some() {
-        rights.push(SendAncillaryMessage::ScmRights(channel.as_slice()));
+    if descriptor.is_some() {
+        rights.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
     }
     let byte = [IoSlice::new(&[0])];
     retry_on_intr(|| sendmsg(control, &byte, &mut rights, SendFlags::empty()))?;
     Ok(())
 }
 
-/// Brings no descriptor if either process has run out of them.
+/// Brings no descriptor if the keeper has none to give, or the front has no room for one.
 pub(super) fn read_answer(control: &UnixStream) -> io::Result<Option<OwnedFd>> {
     let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);

@@ -109,6 +109,15 @@ impl Keeper {
         self.link.control.lock().write_all(&[control::LOG_PAGES])
     }
 
+    /// The file of [`Backing::credentials`](super::Backing::credentials), newly opened for reading.
+    #[cfg(feature = "tls")]
+    pub(in crate::daemon) fn open_credentials(&self) -> io::Result<std::fs::File> {
+        let mut control = self.link.control.lock();
+        control.write_all(&[control::OPEN_CREDENTIALS])?;
+        let file = control::read_answer(&control)?.map(Into::into);
+        file.ok_or_else(|| io::Error::other("no file came from the keeper"))
+    }
+
     /// How the keeper ended, if it has.
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
         self.process.try_wait()

@@ -34,6 +34,8 @@ pub struct Backing {
     host: Arc<dyn Host>,
     description: String,
     capacity: usize,
+    #[cfg(feature = "tls")]
+    credentials: Option<std::path::PathBuf>,
 }
 
 impl Backing {
@@ -43,12 +45,22 @@ impl Backing {
             host,
             description: description.into(),
             capacity: usize::MAX,
+            #[cfg(feature = "tls")]
+            credentials: None,
         }
     }
 
     /// Says that the host can run only this many guests at once.
     pub fn capacity(mut self, guests: usize) -> Self {
         self.capacity = guests;
+        self
+    }
+
+    /// Names the one file that the keeper opens for the front, at each
+    /// [`Daemon::reload_credentials`](crate::daemon::Daemon::reload_credentials).
+    #[cfg(feature = "tls")]
+    pub fn credentials(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+        self.credentials = Some(path.into());
         self
     }
 }
@@ -76,6 +88,8 @@ pub fn keep<E: From<io::Error>>(
         host,
         description,
         capacity,
+        #[cfg(feature = "tls")]
+        credentials,
     } = build()?;
     let holdings = Arc::new(Holdings::new(host, &limits, audit.clone()));
     let greeting = [&capacity.to_ne_bytes(), description.as_bytes()].concat();
@@ -92,6 +106,14 @@ pub fn keep<E: From<io::Error>>(
             control::LOG_PAGES => {
                 holdings.log_pages();
                 continue;
+            }
+            #[cfg(feature = "tls")]
+            control::OPEN_CREDENTIALS => {
+                let file = (credentials.as_deref()).and_then(|it| open_credentials(it, &audit));
+                match control::answer(&control, file.as_ref().map(AsFd::as_fd)) {
+                    Ok(()) => continue,
+                    Err(_) => break,
+                }
             }
             _ => {
                 holdings.deny("the control socket carried an unknown wish");
@@ -115,6 +137,14 @@ pub fn keep<E: From<io::Error>>(
     drop(holdings);
     audit.close();
     Ok(())
+}
+
+/// Only the front reads the file, so the TLS key stays out of the process that runs guests.
+#[cfg(feature = "tls")]
+fn open_credentials(path: &std::path::Path, audit: &AuditLog) -> Option<std::fs::File> {
+    snp_host_client::Credentials::open(path)
+        .inspect_err(|why| audit.record("keeper", "cannot-open", why))
+        .ok()
 }
 
 /// Returns the front's end of a new channel, and what serves the other.

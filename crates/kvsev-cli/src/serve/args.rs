@@ -3,7 +3,10 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use clap::{ArgAction, ValueEnum};
+use clap::builder::{EnumValueParser, PathBufValueParser, StringValueParser};
+use clap::{ArgAction, ValueEnum, value_parser};
+
+use super::values::{self, Trimmed};
 
 const OURS: &str = "Protection";
 
@@ -16,23 +19,27 @@ const OURS: &str = "Protection";
 pub(crate) struct Args {
     /// The TCP port; 0 turns TCP off, and -1 picks a free port
     #[arg(short, long, default_value_t = 11211, allow_negative_numbers = true)]
-    #[arg(value_parser = clap::value_parser!(i32).range(-1..=65535))]
+    #[arg(value_parser = Trimmed(value_parser!(i32).range(-1..=65535)))]
     pub(super) port: i32,
 
     /// Addresses to listen on; `notls:` exempts one from TLS [default: loopback]
     #[arg(short, long, value_name = "HOST[:PORT],...", value_delimiter = ',')]
+    #[arg(value_parser = Trimmed(StringValueParser::new()))]
     pub(super) listen: Vec<String>,
 
     /// Listen on this Unix socket, and not on TCP
     #[arg(short = 's', long, value_name = "PATH")]
+    #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     pub(super) unix_socket: Option<PathBuf>,
 
     /// The Unix socket's mode, in octal
-    #[arg(short = 'a', long, value_name = "MODE", default_value = "0700", value_parser = crate::file_mode::parse)]
+    #[arg(short = 'a', long, value_name = "MODE", default_value = "0700")]
+    #[arg(value_parser = Trimmed(crate::file_mode::parse))]
     pub(super) unix_mask: u32,
 
-    /// Memory for items, with their share of the tree and the indexes
+    /// Memory for items, with their share of the tree and the indexes; in MiB, or with m or g
     #[arg(short, long, value_name = "MIB", default_value_t = 64)]
+    #[arg(value_parser = Trimmed(values::mebibytes))]
     pub(super) memory_limit: u32,
 
     /// Refuse writes when memory is full, and evict nothing, as a durable store does anyway
@@ -40,27 +47,33 @@ pub(crate) struct Args {
     pub(super) disable_evictions: bool,
 
     /// The largest item, in bytes or with k or m
-    #[arg(short = 'I', long, value_name = "SIZE", default_value = "1m", value_parser = size)]
+    #[arg(short = 'I', long, value_name = "SIZE", default_value = "1m")]
+    #[arg(value_parser = Trimmed(values::bytes))]
     pub(super) max_item_size: usize,
 
     /// Threads that serve connections
     #[arg(short, long, value_name = "N", default_value = "4")]
+    #[arg(value_parser = Trimmed(str::parse::<NonZero<u8>>))]
     pub(super) threads: NonZero<u8>,
 
     /// The most connections at once
     #[arg(short, long, value_name = "N", default_value = "1024")]
+    #[arg(value_parser = Trimmed(str::parse::<NonZero<u32>>))]
     pub(super) conn_limit: NonZero<u32>,
 
     /// The length of the queue of connections
     #[arg(short = 'b', long, value_name = "N", default_value_t = 1024)]
+    #[arg(value_parser = Trimmed(value_parser!(i32)))]
     pub(super) listen_backlog: i32,
 
     /// The protocols that clients may speak
     #[arg(short = 'B', long, default_value = "auto")]
+    #[arg(value_parser = Trimmed(EnumValueParser::<Protocol>::new()))]
     pub(super) protocol: Protocol,
 
     /// Run as this user, if started as root
     #[arg(short, long)]
+    #[arg(value_parser = Trimmed(StringValueParser::new()))]
     pub(super) user: Option<String>,
 
     /// Go into the background once listening
@@ -69,6 +82,7 @@ pub(crate) struct Args {
 
     /// Write the process id here. Only that of a process which has ended is replaced
     #[arg(short = 'P', long, value_name = "FILE")]
+    #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     pub(super) pidfile: Option<PathBuf>,
 
     /// Refuse flush_all
@@ -89,6 +103,7 @@ pub(crate) struct Args {
 
     /// Count keys by their prefix up to this character, for `stats detail`
     #[arg(short = 'D', value_name = "CHAR")]
+    #[arg(value_parser = Trimmed(str::parse::<char>))]
     pub(super) prefix_delimiter: Option<char>,
 
     /// Allow core files and debuggers. A core file holds the keys and every item
@@ -97,6 +112,7 @@ pub(crate) struct Args {
 
     /// Must be 0: there is no UDP
     #[arg(short = 'U', long, value_name = "PORT", allow_negative_numbers = true)]
+    #[arg(value_parser = Trimmed(value_parser!(i32)))]
     pub(super) udp_port: Option<i32>,
 
     /// Log connections; twice, also each command's key
@@ -168,12 +184,16 @@ pub(super) struct Lacking {
 #[derive(clap::Args)]
 struct Ignored {
     #[arg(short = 'f', long, hide = true)]
+    #[arg(value_parser = Trimmed(str::parse::<f64>))]
     slab_growth_factor: Option<f64>,
     #[arg(short = 'n', long, hide = true)]
+    #[arg(value_parser = Trimmed(value_parser!(u32)))]
     slab_min_size: Option<u32>,
     #[arg(short = 'R', long, hide = true)]
+    #[arg(value_parser = Trimmed(value_parser!(u32)))]
     max_reqs_per_event: Option<u32>,
     #[arg(short = 'N', long, hide = true)]
+    #[arg(value_parser = Trimmed(value_parser!(u32)))]
     napi_ids: Option<u32>,
     #[arg(short = 'L', long, hide = true)]
     enable_largepages: bool,
@@ -194,14 +214,4 @@ pub(super) enum Acknowledge {
     Sealed,
     /// At once; it can then be rolled back or lost
     Queued,
-}
-
-fn size(text: &str) -> Result<usize, &'static str> {
-    let (digits, unit) = match (text.strip_suffix(['k', 'K']), text.strip_suffix(['m', 'M'])) {
-        (Some(digits), _) => (digits, 1 << 10),
-        (_, Some(digits)) => (digits, 1 << 20),
-        _ => (text, 1),
-    };
-    let size = digits.parse().ok().and_then(|n: usize| n.checked_mul(unit));
-    size.ok_or("expected a size such as 1048576, 512k or 2m")
 }

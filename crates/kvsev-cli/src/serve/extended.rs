@@ -12,11 +12,11 @@ use super::tier::TierOptions;
 const IGNORED: &str = "hash_algorithm hashpower hot_lru_pct hot_max_factor inline_ascii_resp \
     lru_crawler lru_crawler_sleep lru_crawler_tocrawl lru_maintainer maxconns_fast modern \
     no_chunked_items no_drop_privileges no_hashexpand no_inline_ascii_resp no_lru_crawler \
-    no_lru_maintainer no_maxconns_fast no_modern no_slab_automove no_slab_reassign \
-    read_buf_mem_limit relaxed_privileges resp_obj_mem_limit slab_automove slab_automove_ratio \
-    slab_automove_freeratio slab_automove_window slab_chunk_max slab_reassign slab_sizes \
-    ssl_kernel_tls ssl_wbuf_size tail_repair_time temporary_ttl track_sizes warm_lru_pct \
-    warm_max_factor watcher_logbuf_size worker_logbuf_size";
+    no_lru_maintainer no_maxconns_fast no_modern no_slab_automove no_slab_reassign proxy_arg \
+    proxy_memprofile proxy_uring read_buf_mem_limit relaxed_privileges resp_obj_mem_limit \
+    slab_automove slab_automove_ratio slab_automove_freeratio slab_automove_window slab_chunk_max \
+    slab_reassign slab_sizes ssl_kernel_tls ssl_wbuf_size tail_repair_time temporary_ttl \
+    track_sizes warm_lru_pct warm_max_factor watcher_logbuf_size worker_logbuf_size";
 
 #[derive(Default)]
 pub(super) struct Extended {
@@ -48,7 +48,8 @@ impl Extended {
     fn take(&mut self, name: &str, value: &str) -> anyhow::Result<()> {
         match (name, value) {
             ("idle_timeout", _) => {
-                let seconds: u32 = value.parse().ok().context("expected a number of seconds")?;
+                let seconds = value.strip_suffix('s').unwrap_or(value).trim().parse().ok();
+                let seconds: u32 = seconds.context("expected a number of seconds")?;
                 self.idle_timeout = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
             }
             ("ssl_chain_cert" | "ssl_key" | "ssl_ca_cert", "") => bail!("expected a file"),
@@ -70,6 +71,10 @@ impl Extended {
             ("drop_privileges", _) => {
                 bail!("there is no system call filter; use systemd's SystemCallFilter")
             }
+            ("sock_cookie_id", _) => {
+                bail!("sockets get no mark, so a firewall's rules for it would not apply")
+            }
+            ("proxy_config", _) => bail!("there is no proxy"),
             _ if name.starts_with("ext_") => self.tier.take(name, value)?,
             _ if IGNORED.split(' ').any(|ignored| ignored == name) => {}
             _ => bail!("this option is not supported"),

@@ -11,6 +11,7 @@ mod pid_file;
 mod process;
 mod terms;
 mod tier;
+mod values;
 
 use std::path::Path;
 use std::process::ExitCode;

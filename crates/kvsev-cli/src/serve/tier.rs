@@ -4,8 +4,8 @@ use anyhow::{Context, bail, ensure};
 use kvsev_server::TierFile;
 
 /// Tuning for pages, buffers and threads that the tier does not have.
-const IGNORED: &str = "ext_compact_under ext_drop_under ext_drop_unread ext_item_age ext_low_ttl \
-    ext_max_frag ext_max_sleep ext_page_size ext_recache_rate ext_threads ext_wbuf_size";
+const IGNORED: &str = "ext_compact_under ext_drop_under ext_drop_unread ext_io_depth ext_item_age \
+    ext_low_ttl ext_max_frag ext_max_sleep ext_page_size ext_recache_rate ext_threads ext_wbuf_size";
 
 /// The tier, for the commands beside `serve`.
 #[derive(clap::Args)]

@@ -32,6 +32,72 @@ fn it_listens_on_loopback_ignores_slab_tuning_and_stops_on_sigterm() {
     assert!(server.log().contains("stopped in epoch 1"));
 }
 
+/// A server with these arguments, each of which may hold spaces.
+fn serve_exactly(arguments: &[&str]) -> Running {
+    let mut server = Running::spawn(Command::new(KVSEV).arg("serve").args(arguments));
+    let endpoint = server.await_log("listening on ");
+    server.port = endpoint.rsplit(':').next().unwrap().parse().unwrap_or(0);
+    server
+}
+
+#[track_caller]
+fn assert_settings(server: &Running, expected: &[&str]) {
+    let settings = server.ask("stats settings\r\n");
+    for setting in expected {
+        let line = format!("STAT {setting}\r\n");
+        assert!(settings.contains(&line), "{setting} in {settings}");
+    }
+}
+
+#[test]
+fn a_flag_and_its_value_may_be_one_argument() {
+    let arguments = "-p -1|-l 127.0.0.1|-m 128|-c 100|-I 5m|-t 3|-b 77|-B ascii|-U 0|-f 1.25|-n 48\
+        |-R 20|-N 1|-D /|-u root|-o modern,idle_timeout=600s";
+    let server = serve_exactly(&Vec::from_iter(arguments.split('|')));
+    assert_settings(
+        &server,
+        &[
+            "maxbytes 134217728",
+            "maxconns 100",
+            "item_size_max 5242880",
+            "num_threads 3",
+            "tcp_backlog 77",
+            "binding_protocol ascii",
+            "stat_key_prefix /",
+            "idle_timeout 600",
+        ],
+    );
+
+    let folder = tempfile::tempdir().unwrap();
+    let [socket, pid_file] = ["a socket", "pid"].map(|name| folder.path().join(name));
+    let _server = serve_exactly(&[
+        &format!("-s {}", socket.display()),
+        &format!("-MP {}", pid_file.display()),
+        "-a 0770",
+    ]);
+    let mode = fs::metadata(socket).unwrap().permissions().mode();
+    assert_eq!((mode & 0o777, pid_file.exists()), (0o770, true));
+}
+
+#[test]
+fn a_size_has_its_plain_meaning() {
+    for (flag, mebibytes) in [
+        ("-m 512m", 512_u64),
+        ("--memory-limit=512MB", 512),
+        ("-m 2Gi", 2048),
+        ("-m 921.6", 921),
+    ] {
+        let server = serve_exactly(&["-p-1", "-I 2048KB", flag]);
+        let limit = format!("maxbytes {}", mebibytes << 20);
+        assert_settings(&server, &[&limit, "item_size_max 2097152"]);
+    }
+}
+
+#[test]
+fn tuning_for_the_proxy_and_extstore_is_ignored() {
+    serve("-o ext_io_depth=4,proxy_arg=a,proxy_memprofile,proxy_uring");
+}
+
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     for (flags, reason) in [
@@ -41,6 +107,15 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("-e file", "-e"),
         ("-U 11211", "UDP"),
         ("-o drop_privileges", "system call filter"),
+        ("-o sock_cookie_id=1", "firewall"),
+        ("-o proxy_config=routes.lua", "no proxy"),
+        ("-o idle_timeout=5m", "number of seconds"),
+        ("-m 1.5g", "number of MiB"),
+        ("-m 65536k", "number of MiB"),
+        ("-m 1.0e+06", "number of MiB"),
+        ("-m 4194304g", "number of MiB"),
+        ("-I 1.5m", "a size such as"),
+        ("-c 4k", "--conn-limit"),
         ("-o ext_path=file:1000", "FILE:SIZE"),
         ("-o ext_path=file:1m", "half of the tier"),
         ("-o ext_path=/no/such/tier:1g", "/no/such/tier"),

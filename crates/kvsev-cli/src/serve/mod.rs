@@ -2,6 +2,7 @@
 
 mod args;
 mod config;
+mod descriptors;
 mod extended;
 mod log;
 mod opening;
@@ -66,7 +67,7 @@ fn start(
         Orders::from_signals(place.is_given())?,
         place.data_url.is_some(),
     );
-    process::raise_limits(config.max_connections.get())?;
+    descriptors::reserve(args, &config)?;
     if config.acknowledge == Acknowledge::Queued && config.evict && !place.is_given() {
         warn!("--acknowledge queued: a set that has been answered can be rolled back or lost");
     }

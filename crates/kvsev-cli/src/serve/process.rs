@@ -1,4 +1,4 @@
-//! What a Unix daemon does to its own process: `-d`, `-u` and its limits.
+//! What a Unix daemon does to its own process: `-d` and `-u`.
 
 use std::env;
 use std::fs::File;
@@ -6,15 +6,11 @@ use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use anyhow::Context;
 use nix::unistd::{self, User};
 
 /// Marks the copy of this program that `-d` has started.
 const DETACHED: &str = "KVSEV_SERVE_DETACHED";
-
-/// Descriptors for listeners, runtimes and Auth VMs.
-const SPARE_DESCRIPTORS: u64 = 256;
 
 pub(super) fn is_detached() -> bool {
     env::var_os(DETACHED).is_some()
@@ -49,17 +45,6 @@ pub(super) fn report_ready(keep_logging: bool) -> anyhow::Result<()> {
     }
     io::stdout().write_all(b"\n")?;
     Ok(unistd::dup2_stdout(&null)?)
-}
-
-pub(super) fn raise_limits(connections: u32) -> anyhow::Result<()> {
-    let needed = u64::from(connections) + SPARE_DESCRIPTORS;
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    // Otherwise clients could take the descriptors that the next Auth VM needs.
-    ensure!(
-        soft >= needed || setrlimit(Resource::RLIMIT_NOFILE, needed, hard.max(needed)).is_ok(),
-        "-c {connections} needs {needed} open files, but the limit is {hard}"
-    );
-    Ok(())
 }
 
 pub(crate) struct Account(Option<User>);

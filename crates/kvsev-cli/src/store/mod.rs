@@ -194,6 +194,14 @@ impl StoreArgs {
         Ok(())
     }
 
+    pub(crate) fn has_daemon(&self) -> bool {
+        self.host.is_some()
+    }
+
+    pub(crate) fn has_witness(&self) -> bool {
+        self.witness.is_given()
+    }
+
     pub(crate) fn has_only_named_head(&self) -> bool {
         self.place.data_dir.is_some() && self.host.is_none() && !self.witness.is_given()
     }

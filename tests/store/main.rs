@@ -21,6 +21,7 @@ mod page_swap;
 mod proved_writes;
 mod queued;
 mod receipts;
+mod repack;
 mod scans;
 mod support;
 mod transactions;

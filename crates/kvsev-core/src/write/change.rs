@@ -1,5 +1,7 @@
 //! The step from one version of the map to the next, prepared but not yet applied.
 
+use alloc::boxed::Box;
+
 use kvsev_merkle::{HashedValue, Litter, Map, PrepareError, Root, Update, Write};
 
 use super::{ALTERED, Fault};
@@ -11,8 +13,10 @@ use crate::read::Pairs;
 pub struct Change {
     old_root: Root,
     update: Update,
-    /// Whether the update applies to an empty map.
+    /// Whether the old map goes first.
     clear_first: bool,
+    /// What then takes its place, if not an empty map.
+    replacement: Option<Box<Map>>,
 }
 
 impl Change {
@@ -35,13 +39,21 @@ impl Change {
                 old_root: root,
                 update,
                 clear_first,
+                replacement: None,
             }),
             Ok(_) => Err(Finding::Data.at(first_key).into()),
-            Err(PrepareError::Damage(damage)) => Err(Damage::from(damage).or_at(first_key).into()),
-            Err(PrepareError::Full) => Err(Fault::MapFull),
-            // The batch refused any length past a limit when it was built.
-            Err(_) => Err(ALTERED.into()),
+            Err(error) => Err(fault_of(error, first_key)),
         }
+    }
+
+    /// Puts `map`, which has `new_root`, in the place of all that `old_root` covers.
+    pub(super) fn replacing(old_root: Root, map: Map, new_root: Root) -> Result<Self, Fault> {
+        Ok(Self {
+            update: Self::new(&map, new_root, (false, &[]), &[])?.update,
+            old_root,
+            clear_first: true,
+            replacement: Some(Box::new(map)),
+        })
     }
 
     /// The old root and the new.
@@ -60,11 +72,23 @@ impl Change {
             true => map.clear(),
             false => Litter::default(),
         };
+        if let Some(replacement) = self.replacement {
+            map.replace(*replacement);
+        }
         // Before, so that nothing is kept for a pin that has gone; after, for the limit.
         map.tidy(&mut litter);
         map.apply(self.update);
         map.tidy(&mut litter);
         litter
+    }
+}
+
+pub(super) fn fault_of(error: PrepareError, key: Option<&[u8]>) -> Fault {
+    match error {
+        PrepareError::Damage(damage) => Damage::from(damage).or_at(key).into(),
+        PrepareError::Full => Fault::MapFull,
+        // The batch refused any length past a limit when it was built.
+        _ => ALTERED.into(),
     }
 }
 

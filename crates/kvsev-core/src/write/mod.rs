@@ -10,12 +10,14 @@ mod bulletin;
 mod change;
 mod draft;
 mod echo;
+mod repack;
 mod writes;
 
 pub use bulletin::{Bulletin, BulletinKey, Changed};
 pub use change::Change;
 pub use draft::{Draft, Part};
 pub use echo::{Binding, Echo, Verdict};
+pub use repack::Repack;
 pub use writes::{MAX_BATCH_LEN, Oversize, Writes};
 
 use crate::damage::{Damage, Finding};

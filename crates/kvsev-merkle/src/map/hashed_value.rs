@@ -16,7 +16,7 @@ use crate::layout::{Digest, sha256};
 #[derive(Clone)]
 pub struct HashedValue {
     pub(super) bytes: Arc<Segment>,
-    digest: Digest,
+    pub(super) digest: Digest,
 }
 
 impl HashedValue {

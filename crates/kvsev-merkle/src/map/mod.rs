@@ -5,7 +5,7 @@
 //!
 //! | Stored, and untrusted | Copied, then checked | Operations |
 //! |---|---|---|
-//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`, `shelf`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `scrub` |
+//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`, `shelf`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `repack`, `scrub` |
 
 mod climb;
 mod error;
@@ -31,6 +31,7 @@ mod prove;
 mod range;
 mod read;
 mod records;
+mod repack;
 mod scrub;
 mod sha;
 mod shelf;

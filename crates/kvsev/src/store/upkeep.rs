@@ -8,9 +8,11 @@ use super::Store;
 use crate::annex::{self, Annex};
 use crate::error::{BadInput, Error, FileError, Finding, Opened};
 use crate::head::Head;
+use crate::pending::Pending;
 use crate::scrub::Scrub;
 use crate::upkeep::Upkeep;
 use crate::version::Version;
+use crate::write::{Caller, Ticket, Work};
 
 /// What [`Store::repair`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -172,6 +174,18 @@ impl Store {
     #[doc(hidden)]
     pub fn backup_into(&self, file: File, name: &Path) -> Result<Head, Error> {
         self.after_earlier_writes(None, || self.upkeep()?.backup(Box::new(file), name))
+    }
+
+    /// Moves the pairs to a new map, and so frees the slots of those that were removed. A durable
+    /// store does nothing.
+    ///
+    /// It takes one epoch, which changes the root and no pair. Writes wait meanwhile, and values under
+    /// 4 KiB are in memory twice. Longer ones are not read, so one that is damaged stays so. Any other
+    /// damage fails the call, which then changes nothing.
+    #[doc(hidden)]
+    pub fn repack_async(&self) -> Pending<Result<(), Error>> {
+        let settled = (self.queue().submit(Work::Repack, Caller::Polls)).map(Ticket::settled);
+        Pending::new(async { settled?.await.map(drop) })
     }
 
     /// The annex that a durable store's files record.

@@ -73,6 +73,11 @@ impl Committer {
                     round.push_outcome(binding, Ok(()));
                 }
                 (_, Err(error)) => round.push_outcome(binding, Err(error)),
+                (Work::Repack, Ok(())) => {
+                    let outcome = self.sealer.repack(&mut round);
+                    round.push_outcome(binding, outcome);
+                    (writable, round.sealed) = (self.sealer.check_writable(), None);
+                }
                 (Work::Batch(batch, _), Ok(())) => round.push_batch(binding, batch),
                 (Work::Transaction(input, body), Ok(())) => {
                     let alarm = self.sealer.alarm.clone();

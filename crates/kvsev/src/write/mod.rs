@@ -15,6 +15,7 @@ mod queue;
 mod recovery;
 mod reentry;
 mod rehearsal;
+mod repacking;
 mod room;
 mod round;
 mod sealer;

@@ -34,6 +34,7 @@ pub(crate) enum Work {
     /// A closure, and the bytes that it takes.
     Transaction(Vec<u8>, Body),
     Recover(Head),
+    Repack,
     /// Only wakes the committer, which first sends any unfinished handover again.
     Resend,
 }
@@ -45,6 +46,7 @@ impl Work {
             Self::Batch(batch, _) => batch.writes.digest(),
             Self::Transaction(input, _) => digest_in_lanes(input),
             Self::Resend => [0; 32],
+            Self::Repack => [1; 32],
             Self::Recover(head) => head.0.hash(),
         }
     }

@@ -130,7 +130,7 @@ impl Sealer {
         self.conclude(crossing, None, outcome)
     }
 
-    fn prepare(&mut self, change: Change, writes: usize) -> Result<Crossing, Error> {
+    pub(super) fn prepare(&mut self, change: Change, writes: usize) -> Result<Crossing, Error> {
         let taken = self.successor.take();
         let taken = taken.unwrap_or_else(|| self.pool.take(&self.founder.attached));
         let (guest, successor) = taken.map_err(|cause| self.explain_no_successor(cause))?;
@@ -160,7 +160,7 @@ impl Sealer {
     }
 
     /// Ends a try at a crossing. `asked` is what its callers were told after an earlier one.
-    fn conclude(
+    pub(super) fn conclude(
         &mut self,
         mut crossing: Crossing,
         asked: Option<Arc<OpenQuestion>>,

@@ -117,9 +117,9 @@ fn missing_foreign_and_newer_files_are_named() {
 
         with(&site, &good, name, |bytes| {
             bytes.truncate(16);
-            bytes[12] = 3;
+            bytes[12] = 4;
         });
-        let problem = FileProblem::NewerFormat { version: 3 };
+        let problem = FileProblem::NewerFormat { version: 4 };
         assert_eq!(site.file_error(builder()), named(problem));
 
         with(&site, &good, name, Vec::clear);

@@ -10,7 +10,7 @@ use kvsev::{Batch, Builder, Head, OwnerKey, Store};
 use super::{Pairs, pairs};
 use crate::support::simulated;
 
-const VERSIONS: [&str; 2] = ["v1", "v2"];
+const VERSIONS: [&str; 3] = ["v1", "v2", "v3"];
 
 fn builder(directory: &Path) -> Builder {
     let builder = Store::builder().simulated().directory(directory);
@@ -50,6 +50,13 @@ fn late_writes(store: &Store) {
     store.insert(b"\xff\x00", "last").unwrap();
 }
 
+/// Two patches that leave the value as it was, since the fixtures before version 3 have none.
+fn patches(store: &Store) {
+    for len in [5001, 5000] {
+        store.insert("5000 bytes", vec![b'v'; len]).unwrap();
+    }
+}
+
 /// A snapshot, a log with a new line in it, and a backup. Returns the heads of the last two.
 fn write_fixture(place: &Path) -> [Head; 2] {
     let builder = builder(&place.join("data"));
@@ -59,6 +66,7 @@ fn write_fixture(place: &Path) -> [Head; 2] {
     store.snapshot().unwrap();
     drop(store);
     let store = builder.expect_head(backup).build().unwrap();
+    patches(&store);
     late_writes(&store);
     [store.close().unwrap(), backup]
 }
@@ -71,7 +79,7 @@ fn expected() -> [Pairs; 2] {
     [pairs(&store), early]
 }
 
-fn check_fixture(fixture: &Path, [last, backup]: [Head; 2]) {
+fn copy_of_data(fixture: &Path) -> tempfile::TempDir {
     let place = tempfile::tempdir().unwrap();
     for file in fs::read_dir(fixture.join("data"))
         .unwrap()
@@ -79,6 +87,11 @@ fn check_fixture(fixture: &Path, [last, backup]: [Head; 2]) {
     {
         fs::copy(file.path(), place.path().join(file.file_name())).unwrap();
     }
+    place
+}
+
+fn check_fixture(fixture: &Path, [last, backup]: [Head; 2]) {
+    let place = copy_of_data(fixture);
     let store = builder(place.path()).expect_head(last).build().unwrap();
     let builder = builder(&place.path().join("restored"));
     assert_eq!(builder.restore(fixture.join("backup")).unwrap(), backup);
@@ -105,6 +118,21 @@ fn the_fixture_of_each_version_opens() {
         let heads = Vec::from_iter(heads.lines().map(|line| line.parse().unwrap()));
         check_fixture(&fixture, heads.try_into().unwrap());
     }
+}
+
+#[test]
+fn a_log_of_version_2_gets_no_patch() {
+    let place = copy_of_data(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v2"));
+    let store = (builder(place.path()).danger_skip_rollback_check().build()).unwrap();
+    let growth = |log| {
+        let size = || fs::metadata(place.path().join(log)).unwrap().len();
+        let before = size();
+        patches(&store);
+        size() - before
+    };
+    assert!(growth("log-0000000001") > 10_000);
+    store.snapshot().unwrap();
+    assert!(growth("log-0000000002") < 3000);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod faulty_disk;
 mod format;
 mod guesses;
 mod mistakes;
+mod patches;
 mod space;
 mod upkeep;
 

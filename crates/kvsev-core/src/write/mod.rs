@@ -10,6 +10,7 @@ mod bulletin;
 mod change;
 mod draft;
 mod echo;
+mod overlap;
 mod repack;
 mod writes;
 
@@ -17,6 +18,7 @@ pub use bulletin::{Bulletin, BulletinKey, Changed};
 pub use change::Change;
 pub use draft::{Draft, Part};
 pub use echo::{Binding, Echo, Verdict};
+pub use overlap::OVERLAP_BLOCK;
 pub use repack::Repack;
 pub use writes::{MAX_BATCH_LEN, Oversize, Writes};
 

@@ -15,6 +15,9 @@ use crate::entropy;
 use crate::error::{Error, Finding};
 use crate::head::Head;
 
+/// A version of the format.
+const FIRST_WITH_PATCHES: u32 = 3;
+
 /// A place in the logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
@@ -151,7 +154,7 @@ impl Log for Journal {
         });
         let end = end.inspect_err(|_| self.retract())?;
         (self.end.offset, self.is_untidy) = (end, false);
-        self.backlog += end - start;
+        self.backlog += end - start + record.patch_cost();
         Ok(())
     }
 
@@ -164,6 +167,11 @@ impl Log for Journal {
 
     fn backlog(&mut self) -> &mut u64 {
         &mut self.backlog
+    }
+
+    /// An earlier release would take a patch in a log of its own version for damage, or a torn tail.
+    fn takes_patches(&self) -> bool {
+        self.file.version >= FIRST_WITH_PATCHES
     }
 
     fn sync_begun(&mut self) -> Result<(), Error> {

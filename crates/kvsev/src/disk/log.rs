@@ -28,6 +28,11 @@ pub(crate) trait Log: Send {
         self.finish(begun, head, record)
     }
 
+    /// Whether the next record may hold patches.
+    fn takes_patches(&self) -> bool {
+        true
+    }
+
     /// Syncs what has been begun, so that finishing it takes less time.
     fn sync_begun(&mut self) -> Result<(), Error> {
         Ok(())

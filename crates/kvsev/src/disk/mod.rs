@@ -4,7 +4,7 @@
 //! |---|---|
 //! | The file system, its stand-in for tests, and the space that is kept on it | `seam`, `reserve`, `closing` |
 //! | Encrypted records, in files that appear whole | `chunker`, `sealed`, `keys`, `files`, `backup_file` |
-//! | What the records say | `record`, `snapshot` |
+//! | What the records say | `edit`, `record`, `snapshot` |
 //! | The log, written and read | `log`, `journal`, `replay`, `reading` |
 //!
 //! Nothing here knows which version is the latest. That takes an anchor.
@@ -12,6 +12,7 @@
 mod backup_file;
 mod chunker;
 pub(crate) mod closing;
+mod edit;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -27,6 +28,7 @@ mod seam;
 pub(crate) mod snapshot;
 
 pub use self::backup_file::BackupFile;
+pub(crate) use self::edit::Edit;
 pub(crate) use self::files::Files;
 pub(crate) use self::journal::Journal;
 pub(crate) use self::keys::Keys;

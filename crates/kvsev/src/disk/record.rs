@@ -1,9 +1,11 @@
 //! What a log says of one epoch.
 
-use kvsev_merkle::Write;
+use std::collections::BTreeSet;
+
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::chunker::Chunker;
+use super::edit::Edit;
 use crate::anchor::LineTerms;
 use crate::error::Error;
 use crate::head::Head;
@@ -12,8 +14,10 @@ const NEW_LINE_OF_VERSION_1: u8 = 1;
 const WRITES: u8 = 2;
 const CLEAR_AND_WRITES: u8 = 3;
 const NEW_LINE: u8 = 4;
-/// In place of a value's length.
-const REMOVAL: u32 = u32::MAX;
+
+/// So many bytes that a patch keeps count as one of log. They are only copied and hashed, which is
+/// several times as fast as replaying small writes.
+const KEPT_PER_BYTE: u64 = 8;
 
 /// How a head came about.
 pub(crate) enum Record<'a> {
@@ -22,7 +26,7 @@ pub(crate) enum Record<'a> {
         /// Whether the writes apply to an empty map, and not to the last version.
         clear_first: bool,
         /// In the order in which the map took them.
-        list: Vec<Write<'a>>,
+        list: Vec<Edit<'a>>,
     },
 }
 
@@ -40,14 +44,17 @@ impl<'a> Record<'a> {
             true => CLEAR_AND_WRITES,
             false => WRITES,
         }])?;
-        let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("a batch's limit");
-        for write in list {
-            let lengths = [length(write.key), write.value.map_or(REMOVAL, length)];
-            out.put(lengths.map(u32::to_le_bytes).as_flattened())?;
-            out.put(write.key)?;
-            out.put(write.value.unwrap_or_default())?;
+        list.iter().try_for_each(|edit| edit.encode(out))
+    }
+
+    /// What its patches cost an opening beyond their size, in bytes of log.
+    pub(crate) fn patch_cost(&self) -> u64 {
+        match self {
+            Self::NewLine(_) => 0,
+            Self::Renewal { list, .. } => {
+                (list.iter().map(|edit| edit.kept as u64 / KEPT_PER_BYTE)).sum()
+            }
         }
-        Ok(())
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Option<(Head, Self)> {
@@ -63,16 +70,14 @@ impl<'a> Record<'a> {
             CLEAR_AND_WRITES => true,
             _ => return None,
         };
-        let mut list = Vec::new();
+        let (mut list, mut patched) = (Vec::new(), BTreeSet::new());
         while !rest.is_empty() {
-            let lengths = rest.split_off(..8)?.as_chunks().0;
-            let [key_len, value_len] = [lengths[0], lengths[1]].map(u32::from_le_bytes);
-            let key = rest.split_off(..key_len as usize)?;
-            let value = match value_len {
-                REMOVAL => None,
-                len => Some(rest.split_off(..len as usize)?),
-            };
-            list.push(Write { key, value });
+            let edit = Edit::decode(&mut rest)?;
+            // With one patch for a key, a record stands for no more than itself and the map.
+            if edit.kept > 0 && (clear_first || !patched.insert(edit.write.key)) {
+                return None;
+            }
+            list.push(edit);
         }
         Some((Head(head), Self::Renewal { clear_first, list }))
     }

@@ -8,6 +8,7 @@ use kvsev_core::open::History;
 use kvsev_core::write::Change;
 use kvsev_merkle::Map;
 
+use super::edit::Edit;
 use super::files::Listing;
 use super::journal::Position;
 use super::record::Record;
@@ -46,6 +47,8 @@ pub(crate) struct Replay {
     pub(crate) torn_tail: Option<Error>,
     pub(crate) snapshot_bytes: u64,
     pub(crate) backlog: u64,
+    /// The part of the backlog that the sizes of the records do not show.
+    pub(crate) patch_cost: u64,
     /// The keys that [`advance`](Self::advance) has written since this was last emptied. With `None`, any
     /// pair may have changed.
     pub(crate) changed: Option<Vec<Vec<u8>>>,
@@ -111,7 +114,7 @@ impl Replay {
     pub(crate) fn advance(&mut self, head: Head, record: Record<'_>) -> Result<(), FileProblem> {
         if let Record::Renewal { clear_first, list } = &record {
             self.changed.take_if(|_| *clear_first);
-            let keys = || list.iter().map(|write| write.key.to_vec());
+            let keys = || list.iter().map(|edit| edit.write.key.to_vec());
             self.changed.iter_mut().for_each(|all| all.extend(keys()));
         }
         self.take(head, record, 0)?;
@@ -125,7 +128,7 @@ impl Replay {
         record: Record<'_>,
         end: u64,
     ) -> Result<(), FileProblem> {
-        let epoch = head.epoch();
+        let (epoch, patch_cost) = (head.epoch(), record.patch_cost());
         let out_of_sequence = FileProblem::OutOfSequence { epoch };
         let (line, parent, change) = match record {
             Record::NewLine(line) => {
@@ -143,13 +146,17 @@ impl Replay {
                 let before = (self.sealed.as_ref().filter(leads_here)).ok_or(out_of_sequence)?;
                 let checked = |change: &Change| change.roots()[1] == head.root();
                 let change = self.builds_map.then(|| {
-                    let made =
-                        Change::new(&self.map, before.head.root(), (clear_first, &list), &[]);
-                    (made.ok().filter(checked)).ok_or(FileProblem::WrongRoot { epoch })
+                    let (map, root) = (&self.map, before.head.root());
+                    let made = Edit::expand(&list, (map, root), |writes| {
+                        Change::new(map, root, (clear_first, writes), &[]).ok()
+                    });
+                    made.filter(checked).ok_or(FileProblem::WrongRoot { epoch })
                 });
                 (before.line.clone(), None, change.transpose()?)
             }
         };
+        self.backlog += patch_cost;
+        self.patch_cost += patch_cost;
         self.unmarked.push(Unmarked {
             stage: Stage { head, line },
             parent,

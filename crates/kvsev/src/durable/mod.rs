@@ -71,6 +71,10 @@ impl Durable {
         }
     }
 
+    pub(crate) fn takes_patches(&self) -> bool {
+        self.journal.lock().takes_patches()
+    }
+
     /// Takes back the last record, whose head no anchor has or will ever have.
     pub(crate) fn retract(&self) {
         self.journal.lock().retract();

@@ -196,9 +196,9 @@ impl Rehearsed<'_> {
         let replay = &mut self.loaded.replay;
         let mut journal: Box<dyn Log> = match &self.loaded.home {
             Home::Directory(files) => Box::new(replay.journal_after_all(files)?),
-            // A standby has not followed the snapshots. The first audit counts for it.
+            // A standby has not followed the snapshots. The first audit counts for it, but sees only sizes.
             Home::Bucket(objects) if self.intent == Intent::TakeOver => {
-                Box::new(Upload::new(objects, 0))
+                Box::new(Upload::new(objects, replay.patch_cost))
             }
             Home::Bucket(objects) => Box::new(Upload::new(objects, replay.backlog)),
         };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Error;
 
 /// The format of the files that this release writes.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// A file, a directory or an object in a bucket that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

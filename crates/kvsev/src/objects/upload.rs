@@ -54,10 +54,10 @@ impl Upload {
         Ok(())
     }
 
-    fn count(&mut self, len: usize, sent: Result<(), Error>) -> Result<(), Error> {
+    fn count(&mut self, cost: u64, sent: Result<(), Error>) -> Result<(), Error> {
         self.objects.is_failing.store(sent.is_err(), Relaxed);
         sent?;
-        self.backlog = self.backlog.saturating_add(len as u64 + OBJECT_COST);
+        self.backlog = self.backlog.saturating_add(cost + OBJECT_COST);
         Ok(())
     }
 }
@@ -91,9 +91,10 @@ impl Log for Upload {
         };
         // Before, so that every authentic object is right. After, since its bytes waited in memory.
         check()?;
+        let patch_cost = record.patch_cost();
         object.with_bytes(|bytes| {
             let sent = self.send(&name, bytes, record);
-            self.count(bytes.len(), sent)
+            self.count(bytes.len() as u64 + patch_cost, sent)
         })?;
         check()
     }
@@ -103,7 +104,7 @@ impl Log for Upload {
             return Ok(());
         }
         let sent = self.objects.rehearse(head.epoch(), len);
-        self.count(len, sent)
+        self.count(len as u64, sent)
     }
 
     fn backlog(&mut self) -> &mut u64 {

@@ -7,7 +7,7 @@ use kvsev_merkle::HashedValue;
 use super::beside::beside;
 use super::rehearsal::ALLOWANCE;
 use super::round::Round;
-use crate::disk::{Begun, Record};
+use crate::disk::{Begun, Edit, Record};
 use crate::error::{Error, Finding};
 use crate::head::Head;
 
@@ -16,6 +16,7 @@ pub(super) struct Entry {
     begun: Begun,
     /// The confirmed head that they follow.
     base: Head,
+    may_patch: bool,
 }
 
 impl Round {
@@ -37,7 +38,9 @@ impl Round {
             if self.draft.insists() {
                 durable.log(|journal| journal.rehearse(&base, ALLOWANCE, false))?;
             }
-            let begun = durable.log(|journal| journal.begin(&self.record()))?;
+            let may_patch = durable.takes_patches();
+            let record = self.record(&base, may_patch);
+            let begun = durable.log(move |journal| journal.begin(&record))?;
             // Without a thread, the record's last sync does it all.
             let sync = || durable.log(|journal| journal.sync_begun());
             let (synced, change) = beside(begun.is_large, sync, || -> Result<_, Error> {
@@ -49,7 +52,14 @@ impl Round {
             });
             let change = synced.transpose().and(change)?;
             if self.draft.applied().count() == jobs {
-                return Ok((change, Some(Entry { begun, base })));
+                return Ok((
+                    change,
+                    Some(Entry {
+                        begun,
+                        base,
+                        may_patch,
+                    }),
+                ));
             }
         }
         Ok((prepare(self)?, None))
@@ -61,13 +71,22 @@ impl Round {
             return Ok(());
         };
         let entry = entry.filter(|entry| entry.base.0 == *commit.before());
-        let Entry { begun, .. } = entry.ok_or(Finding::WaitingRequest)?;
-        let after = Head(*commit.after());
-        durable.log(|journal| journal.finish(begun, &after, &self.record()))
+        let Entry {
+            begun,
+            base,
+            may_patch,
+        } = entry.ok_or(Finding::WaitingRequest)?;
+        let (after, record) = (Head(*commit.after()), self.record(&base, may_patch));
+        durable.log(|journal| journal.finish(begun, &after, &record))
     }
 
-    fn record(&self) -> Record<'_> {
-        let (clear_first, list) = self.draft.net_writes();
+    /// Each call works out the patches anew, so that the read-back checks them too.
+    fn record(&self, base: &Head, may_patch: bool) -> Record<'_> {
+        let (clear_first, writes) = self.draft.net_writes();
+        let list = Edit::shortest(&writes, |key, new| match may_patch && !clear_first {
+            true => self.reader.version().pairs.overlap(base.root(), key, new),
+            false => 0,
+        });
         Record::Renewal { clear_first, list }
     }
 }

@@ -3,6 +3,7 @@
 mod hostile;
 mod losses;
 mod moves;
+mod patches;
 mod requests;
 mod standby;
 

@@ -4,6 +4,7 @@ mod baseline;
 mod daemon;
 mod durable;
 mod keys;
+mod loading;
 mod memcaslap;
 mod peers;
 mod reads;
@@ -38,7 +39,7 @@ pub type Peer = fn() -> Box<dyn Subject>;
 type Group = (&'static [Target], fn(&mut Session) -> anyhow::Result<()>);
 
 /// Memory goes first, when the allocator holds nothing that another map has freed.
-const GROUPS: [Group; 24] = [
+const GROUPS: [Group; 25] = [
     (&size::MEMORY, size::memory),
     (&[store::IDLE], store::idle),
     (&peers::TARGETS, peers::compare),
@@ -61,6 +62,7 @@ const GROUPS: [Group; 24] = [
     (&[durable::LOGGED], durable::logged),
     (&[durable::OPEN], durable::open),
     (&server::TARGETS, server::compare),
+    (&server::LOADS, server::load),
     (&[scans::KEYS], scans::keys),
     (&[size::FORTY], size::forty_times),
 ];

@@ -2,41 +2,59 @@
 
 use kvsev_bench::{Load, Protocol, figure};
 
-use super::row::{Target, at_least};
+use super::loading::Pipeline;
+use super::row::{Target, at_least, at_most};
 use super::{Session, memcaslap};
 use crate::rounds::{Samples, alternate};
 use crate::servers::{Server, Setup, Timing, throughputs};
 
-pub(super) const TARGETS: [Target; 8] = [
+pub(super) const TARGETS: [Target; 9] = [
+    at_most(
+        "server-memory",
+        "Resident bytes an item, times memcached's",
+        1.2,
+    ),
     at_least(
         "server-100",
         "Server, 50 connections, 100% reads, share of memcached",
-        0.8,
+        1.0,
     ),
     at_least("server-90", "Server, 90% reads", 0.5),
-    at_least("server-10", "Server, 10% reads", 0.2),
+    at_least("server-10", "Server, 10% reads", 0.25),
     at_least(
         "server-pipelined",
         "Binary protocol, 16 deep, 90% reads",
-        0.4,
+        0.6,
     ),
     at_least(
         "server-projected",
         "**Projection**: hardware timing, 500 connections, 90% reads",
-        0.6,
+        0.7,
     ),
     at_least(
         "memcaslap-100",
         "Under memcaslap, 50 connections, 100% reads",
-        0.8,
+        1.0,
     ),
     at_least("memcaslap-90", "Under memcaslap, 90% reads", 0.5),
-    at_least("memcaslap-10", "Under memcaslap, 10% reads", 0.2),
+    at_least("memcaslap-10", "Under memcaslap, 10% reads", 0.25),
+];
+pub(super) const LOADS: [Target; 2] = [
+    at_least("server-load", "Loading the pairs through one pipeline", 0.5),
+    at_least("server-load-noreply", "The same with `noreply`", 0.5),
 ];
 const READ_SHARES: [u8; 3] = [100, 90, 10];
 
 pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
-    let [all, most, few, pipelined, projected, under_memcaslap @ ..] = TARGETS;
+    let [
+        memory,
+        all,
+        most,
+        few,
+        pipelined,
+        projected,
+        under_memcaslap @ ..,
+    ] = TARGETS;
     let (rounds, turn, command) = (
         session.rounds,
         4 * session.turn,
@@ -50,9 +68,8 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     let memcached = Server::memcached(setup)?;
     let kvsev = Server::kvsev(&command, Timing::Kvm, setup)?;
     if let (Some(ours), Some(theirs)) = (kvsev.bytes_a_pair, memcached.bytes_a_pair) {
-        let [ours, theirs] = [ours, theirs].map(figure);
-        let text = format!("Resident bytes a pair: `kvsev serve` {ours}, memcached {theirs}.");
-        session.appendices.push(text);
+        let detail = format!("{}; memcached {}", figure(ours), figure(theirs));
+        session.report(memory, Samples(vec![ours / theirs]), detail);
     }
 
     let loads = READ_SHARES.map(|reads| Load::new(reads, turn));
@@ -88,6 +105,28 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
         if session.wants(&target) {
             let addresses = [kvsev.address, memcached.address];
             let rates = alternate(rounds, 2, |it| memcaslap::run(addresses[it], reads, turn))?;
+            report(session, target, &rates);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn load(session: &mut Session) -> anyhow::Result<()> {
+    let empty = Setup {
+        workers: 1,
+        pairs: 1,
+        value_len: 128,
+    };
+    for (target, has_replies) in LOADS.into_iter().zip([true, false]) {
+        if session.wants(&target) {
+            let pipeline = Pipeline::new(session.pairs, has_replies);
+            let rates = alternate(session.rounds, 2, |which| {
+                let server = match which {
+                    0 => Server::kvsev(&session.options.kvsev, Timing::Kvm, empty)?,
+                    _ => Server::memcached(empty)?,
+                };
+                pipeline.run(server.address)
+            })?;
             report(session, target, &rates);
         }
     }

@@ -65,8 +65,8 @@ pub use map::{
 #[cfg(feature = "map")]
 #[doc(hidden)]
 pub use map::{
-    Export, ExportCheck, HashedValue, Hint, Hints, Import, LEAST_PIN_LIMIT, Litter, Pin, Reading, ScrubStep,
-    Version, digest_in_lanes, pairs_in,
+    Export, ExportCheck, HashedValue, Hint, Hints, Import, LEAST_PIN_LIMIT, Litter, Pin, Reading,
+    ScrubStep, Version, digest_in_lanes, pairs_in,
 };
 pub use proof::{Proof, ProofError, RangeProof, Row};
 pub use root::Root;

@@ -45,6 +45,11 @@ pub struct Config {
     pub backlog: i32,
     /// How long a connection may go without progress.
     pub idle_timeout: Option<Duration>,
+    /// A request fails once it has waited this long for the store, or for room in the buffers.
+    pub deadline: Duration,
+    /// The bytes that all connections' requests and replies share. By default that is a quarter of
+    /// the memory limit, from 8 to 256 MiB.
+    pub buffer_limit: Option<usize>,
     /// The protocols that clients may speak.
     pub protocol: Protocol,
     /// Exceptions to [`protocol`](Self::protocol), each under its place in [`listen`](Self::listen).
@@ -124,6 +129,8 @@ impl Default for Config {
             max_connections: const { NonZero::new(1024).unwrap() },
             backlog: 1024,
             idle_timeout: None,
+            deadline: Duration::from_secs(10),
+            buffer_limit: None,
             protocol: Protocol::Auto,
             listener_protocols: BTreeMap::new(),
             cas: true,
@@ -162,6 +169,10 @@ impl Config {
             .unwrap_or(&self.protocol)
     }
 
+    pub(crate) fn buffer_budget(&self) -> usize {
+        (self.buffer_limit).unwrap_or((self.memory_limit / 4).clamp(8 << 20, 256 << 20))
+    }
+
     pub(crate) fn retention(&self, is_durable: bool) -> Retention {
         match (self.evict, is_durable, self.danger_evict_durable) {
             (true, false, _) => Retention::Cache,
@@ -187,6 +198,8 @@ impl Config {
         } else if (self.tier.as_ref()).is_some_and(|it| self.max_item_size as u64 > it.capacity / 2)
         {
             "the item size limit cannot be more than half of the tier's size"
+        } else if self.deadline.is_zero() || self.deadline > Duration::from_secs(86_400) {
+            "the deadline must be above zero, and at most a day"
         } else if self.tls.is_none() && self.listen.iter().any(wants_tls) {
             "a TLS listener needs a certificate and a key"
         } else {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use crate::clock::{Time, has_passed};
-use crate::command::{Command, Context, Effect, Outcome, decide};
+use crate::command::{Command, Context, Outcome, decide};
 use crate::config::{Config, Protocol};
 use crate::held::{Buffer, sum};
 use crate::item::{Item, Key, MAX_KEY_LEN, nominal_size};
@@ -99,17 +99,12 @@ impl PlainCache {
             key_len: key.len(),
             max_item_size: self.max_item_size,
         };
-        let old = self.items.get(&key);
-        let old = old.filter(|item| !has_passed(item.expires, NOW));
-        let (outcome, effect) = decide(op, old.cloned(), context);
-        match effect {
-            Effect::None => {}
-            Effect::Remove => _ = self.items.remove(&key),
-            Effect::Put | Effect::Amend => {
-                let item = outcome.item.clone();
-                assert!(nominal_size(key.len(), item.flags, item.data.len()) <= self.max_item_size);
-                self.items.insert(key, item);
-            }
+        let mut item = (self.items.remove(&key)).filter(|item| !has_passed(item.expires, NOW));
+        let (mut outcome, _) = decide(&op, &mut item, context, &|_| true);
+        if let Some(item) = item {
+            assert!(nominal_size(key.len(), item.flags, item.data.len()) <= self.max_item_size);
+            outcome.item.data.clone_from(&item.data);
+            self.items.insert(key, item);
         }
         outcome
     }

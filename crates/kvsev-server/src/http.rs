@@ -60,7 +60,7 @@ async fn respond(mut stream: TcpStream, role: Role) -> io::Result<()> {
     let (method, target) = read_request(&mut stream).await?;
     let (status, kind, body) = match (&*method, target.split('?').next()) {
         ("GET" | "HEAD", Some("/metrics")) => {
-            let page = tokio::task::spawn_blocking(|| metrics::render(role)).await?;
+            let page = metrics::render(role).await;
             let page = page.map_err(io::Error::other)?;
             ("200 OK", metrics::CONTENT_TYPE, page)
         }

@@ -43,16 +43,27 @@ pub(crate) struct Item {
 
 impl Item {
     pub(crate) fn decode(mut record: Vec<u8>) -> Result<Self, ForeignRecord> {
-        let (data, trailer) = Trailer::read_from_suffix(&record).map_err(|_| ForeignRecord)?;
-        let in_tier = trailer.marks & IN_TIER != 0;
-        if trailer.marks & !(STALE | REFILL_CLAIMED | BASE64_KEY | IN_TIER) != 0
-            || (in_tier && Locator::decode(data).is_none())
-        {
-            return Err(ForeignRecord);
-        }
-        record.truncate(data.len());
+        let (item, _) = Self::without_data(&record)?;
+        record.truncate(record.len() - TRAILER_LEN);
         Ok(Self {
             data: record,
+            ..item
+        })
+    }
+
+    /// A record's other fields, and the length of its data, wherever that lies.
+    pub(crate) fn without_data(record: &[u8]) -> Result<(Self, usize), ForeignRecord> {
+        let (data, trailer) = Trailer::read_from_suffix(record).map_err(|_| ForeignRecord)?;
+        if trailer.marks & !(STALE | REFILL_CLAIMED | BASE64_KEY | IN_TIER) != 0 {
+            return Err(ForeignRecord);
+        }
+        let in_tier = trailer.marks & IN_TIER != 0;
+        let len = match in_tier {
+            true => Locator::decode(data).ok_or(ForeignRecord)?.value_len(),
+            false => data.len(),
+        };
+        let item = Self {
+            data: Vec::new(),
             cas: trailer.cas.get(),
             flags: trailer.flags.get(),
             expires: trailer.expires.get(),
@@ -61,7 +72,8 @@ impl Item {
             refill_claimed: trailer.marks & REFILL_CLAIMED != 0,
             base64_key: trailer.marks & BASE64_KEY != 0,
             in_tier,
-        })
+        };
+        Ok((item, len))
     }
 
     /// The length of its data, wherever that lies.
@@ -71,6 +83,14 @@ impl Item {
 
     pub(crate) fn locator(&self) -> Option<Locator> {
         self.in_tier.then(|| Locator::decode(&self.data))?
+    }
+
+    pub(crate) fn with_data(&self, data: Vec<u8>) -> Self {
+        Self {
+            data,
+            in_tier: false,
+            ..*self
+        }
     }
 
     pub(crate) fn with_locator(&self, locator: &Locator) -> Self {

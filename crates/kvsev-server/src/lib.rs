@@ -25,11 +25,13 @@
 #![forbid(unsafe_code)]
 
 mod attested;
+mod budget;
 mod cache;
 mod clock;
 mod command;
 mod config;
 mod connection;
+mod errands;
 mod error;
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -1,13 +1,16 @@
 //! What the store is doing, for Prometheus. memcached's own counts are in `stats`.
 
 use std::fmt;
+use std::time::Duration;
 
+use kvsev::AsyncStore;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use tokio::time::timeout;
 
 use crate::http::Role;
 use crate::server::Shared;
@@ -15,15 +18,24 @@ use crate::stats::Counter;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// This waits for the store, and so belongs on a thread that may block.
-pub(crate) fn render(role: Role) -> Result<String, fmt::Error> {
+/// A scrape waits no longer for the Auth VM.
+const UP_DEADLINE: Duration = Duration::from_millis(500);
+
+pub(crate) async fn render(role: Role) -> Result<String, fmt::Error> {
+    let mut epoch = None;
+    if let Role::Primary(shared) = &role {
+        let store = AsyncStore::from(shared.cache.store().clone());
+        let head = timeout(UP_DEADLINE, store.head()).await;
+        epoch = head.ok().and_then(Result::ok).map(|head| head.epoch());
+    }
     let (mut registry, mut page) = (Registry::with_prefix("kvsev"), String::new());
-    registry.register_collector(Box::new(Metrics(role)));
+    registry.register_collector(Box::new(Metrics(role, epoch)));
     text::encode(&mut page, &registry)?;
     Ok(page)
 }
 
-struct Metrics(Role);
+/// With the epoch of the head, if that was confirmed.
+struct Metrics(Role, Option<u64>);
 
 impl fmt::Debug for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,7 +58,7 @@ impl Collector for Metrics {
         let is_primary = u64::from(matches!(self.0, Role::Primary(_)));
         put(&mut encoder, "primary", help, &ConstGauge::new(is_primary))?;
         match &self.0 {
-            Role::Primary(shared) => shared.encode(encoder),
+            Role::Primary(shared) => shared.encode(self.1, encoder),
             Role::Standby(status) => status.lag().map_or(Ok(()), |lag| {
                 let help = "The standby has every write that was acknowledged this long ago";
                 let seconds = ConstGauge::new(lag.time().as_secs_f64());
@@ -60,10 +72,9 @@ impl Collector for Metrics {
 }
 
 impl Shared {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+    fn encode(&self, epoch: Option<u64>, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (stats, cache) = (&self.stats, &self.cache);
         let (store, usage) = (cache.store().stats(), cache.usage());
-        let epoch = cache.store().head().ok().map(|head| head.epoch());
         let size = |bytes: usize| Some(bytes as u64);
 
         #[rustfmt::skip]
@@ -75,6 +86,7 @@ impl Shared {
             ("queued_bytes", "Writes that wait for the next renewal", size(store.queued_bytes)),
             ("store_bytes", "Memory of the pairs, the tree and the indexes", size(store.memory_bytes)),
             ("tier_bytes", "Space that values take in the tier", usage.tier.map(|tier| tier.used)),
+            ("buffer_bytes", "What requests and replies take of the connections' budget", size(cache.budget.used())),
             ("items", "Items in the cache", size(usage.items)),
             ("connections", "Open connections", size(self.open_connections())),
         ];

@@ -5,18 +5,20 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use kvsev::Store;
-use tokio::runtime::Runtime;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::runtime::{self, Runtime};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::cache::{Cache, Inventory};
 use crate::clock::Clock;
 use crate::config::{Config, Endpoint};
+use crate::errands::Errands;
 use crate::error::{StartError, TlsError};
 use crate::http::Role;
 use crate::listener::{Client, Listener};
@@ -135,20 +137,38 @@ impl Server {
             let _ = thread.join();
         }
     }
+}
 
-    fn spawn(
-        &mut self,
-        name: &str,
-        runtime: Runtime,
-        task: impl Future<Output = ()> + Send + 'static,
-    ) -> Result<(), StartError> {
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// A thread with a runtime, which waits for its one task. It ends if that never comes.
+struct Idle {
+    runtime: runtime::Handle,
+    task: oneshot::Sender<Task>,
+    thread: JoinHandle<()>,
+}
+
+impl Idle {
+    fn start(name: &str) -> Result<Self, StartError> {
+        let (runtime, (task, given)) = (runtime()?, oneshot::channel::<Task>());
+        let handle = runtime.handle().clone();
         let run = move || {
-            runtime.block_on(task);
-            runtime.shutdown_timeout(GRACE);
+            if let Ok(task) = given.blocking_recv() {
+                runtime.block_on(task);
+            }
         };
         let thread = thread::Builder::new().name(name.into()).spawn(run);
-        self.threads.push(thread.map_err(StartError::Threads)?);
-        Ok(())
+        Ok(Self {
+            runtime: handle,
+            task,
+            thread: thread.map_err(StartError::Threads)?,
+        })
+    }
+
+    fn run(self, task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
+        // The thread waits for nothing else.
+        let _ = self.task.send(Box::pin(task));
+        self.thread
     }
 }
 
@@ -175,8 +195,17 @@ impl Prepared {
         stats.prefixes.enable(config.track_prefixes);
         let inventory = Inventory::take(&store, followed, &config, clock.now())?;
 
-        let control = runtime()?;
-        let inside_control = control.enter();
+        // No thread is started later, so a limit on processes refuses the start before it listens.
+        let control = Idle::start("kvsev-listen")?;
+        let idle = (0..config.threads.get()).map(|_| Idle::start("kvsev-worker"));
+        let idle: Vec<_> = idle.collect::<Result<_, _>>()?;
+        let tier_threads = config
+            .tier
+            .as_ref()
+            .map_or(0, |_| 2 * config.threads.get() + 1);
+        let errands = Errands::start(tier_threads).map_err(StartError::Threads)?;
+
+        let inside_control = control.runtime.enter();
         let bind = |endpoint: &Endpoint| {
             Listener::bind(endpoint, config.backlog)
                 .map_err(|error| StartError::Listen(endpoint.clone(), error))
@@ -186,7 +215,13 @@ impl Prepared {
         let (metrics, http) = http::bind(&config)?.unzip();
         drop(inside_control);
         // Last, so that a refused start leaves the store and the tier as they were.
-        let cache = Cache::open(store, inventory, &config, clock, Arc::clone(&stats))?;
+        let cache = Cache::open(
+            store,
+            inventory,
+            &config,
+            clock,
+            (Arc::clone(&stats), errands),
+        )?;
 
         let shared = Arc::new(Shared {
             seats: Arc::new(Semaphore::new(config.max_connections.get() as usize)),
@@ -204,16 +239,12 @@ impl Prepared {
             threads: Vec::new(),
         };
         let mut workers = Vec::new();
-        for _ in 0..shared.config.threads.get() {
+        for thread in idle {
             let (worker, clients) = mpsc::unbounded_channel();
-            server.spawn(
-                "kvsev-worker",
-                runtime()?,
-                work(clients, Arc::clone(&shared)),
-            )?;
+            (server.threads).push(thread.run(work(clients, Arc::clone(&shared))));
             workers.push(worker);
         }
-        server.spawn("kvsev-listen", control, async move {
+        server.threads.push(control.run(async move {
             let mut tasks = JoinSet::new();
             for (at, listener) in listeners.into_iter().enumerate() {
                 tasks.spawn(listener.run(at, Arc::clone(&shared), workers.clone()));
@@ -225,14 +256,13 @@ impl Prepared {
             tasks.spawn(Arc::clone(&shared.cache).reclaim_tier());
             shared.stopping().await;
             tasks.shutdown().await;
-        })?;
+        }));
         Ok(server)
     }
 }
 
 pub(crate) fn runtime() -> Result<Runtime, StartError> {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_all().max_blocking_threads(2).build();
+    let runtime = runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(StartError::Threads)
 }
 
@@ -259,7 +289,7 @@ impl Handle {
         self.0.cache.reset()
     }
 
-    /// Has the items counted again, in the background. Call it after [`Store::repair`], since
+    /// Has the items counted again. Call it after [`Store::repair`], since
     /// eviction has given up on those that were damaged.
     pub fn recount(&self) {
         self.0.cache.recount();

@@ -20,7 +20,7 @@ use crate::server::{Prepared, Server, runtime};
 /// Between two tries at reading the store.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// A [`kvsev::Standby`] that keeps count of the items too, and serves `/health` and `/metrics`.
+/// A [`kvsev::Standby`] that checks the items too, and serves `/health` and `/metrics`.
 pub struct Standby {
     builder: Builder,
     config: Config,

@@ -123,7 +123,7 @@ pub(crate) struct Args {
     #[arg(short = 'Z', long)]
     pub(super) enable_ssl: bool,
 
-    /// idle_timeout=SECONDS, ssl_chain_cert=FILE, ssl_key=FILE, ssl_ca_cert=FILE,
+    /// idle_timeout=SECONDS, read_buf_mem_limit=MIB, ssl_chain_cert=FILE, ssl_key=FILE, ssl_ca_cert=FILE,
     /// ssl_verify_mode=0..3, ssl_min_version=2|3, ssl_session_cache, ext_path=FILE:SIZE,
     /// ext_item_size=BYTES, ext_danger_format (overwrites whatever else is at ext_path)
     #[arg(short = 'o', long, value_name = "OPTION,...", value_delimiter = ',')]
@@ -145,6 +145,11 @@ pub(crate) struct Args {
     /// When a plain set is answered. In a durable store or with -M it is always `sealed`
     #[arg(long, value_name = "WHEN", default_value = "sealed", help_heading = OURS)]
     pub(super) acknowledge: Acknowledge,
+
+    /// Fail a request once it has waited this long for the store, or for room in the buffers
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, help_heading = OURS)]
+    #[arg(value_parser = value_parser!(u32).range(1..=86_400))]
+    pub(super) deadline: u32,
 
     /// Serve /metrics and /health over HTTP; a port alone means loopback
     #[arg(long, value_name = "[HOST:]PORT", help_heading = OURS)]

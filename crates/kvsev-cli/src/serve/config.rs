@@ -1,6 +1,7 @@
 //! Turns the flags into a server's settings.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use kvsev::BadInput;
@@ -24,6 +25,8 @@ impl Args {
         }
         config.metrics = self.metrics.as_deref().map(metrics_address).transpose()?;
         config.idle_timeout = extended.idle_timeout;
+        config.buffer_limit = extended.buffer_limit;
+        config.deadline = Duration::from_secs(self.deadline.into());
         config.tier = extended.tier.file()?;
         if config.tier.is_some() && self.store.place.data_url.is_some() {
             bail!("-o ext_path and --data-url: {}", BadInput::TierWithBucket);

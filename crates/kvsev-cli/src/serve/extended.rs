@@ -13,7 +13,7 @@ const IGNORED: &str = "hash_algorithm hashpower hot_lru_pct hot_max_factor inlin
     lru_crawler lru_crawler_sleep lru_crawler_tocrawl lru_maintainer maxconns_fast modern \
     no_chunked_items no_drop_privileges no_hashexpand no_inline_ascii_resp no_lru_crawler \
     no_lru_maintainer no_maxconns_fast no_modern no_slab_automove no_slab_reassign proxy_arg \
-    proxy_memprofile proxy_uring read_buf_mem_limit relaxed_privileges resp_obj_mem_limit \
+    proxy_memprofile proxy_uring relaxed_privileges resp_obj_mem_limit \
     slab_automove slab_automove_ratio slab_automove_freeratio slab_automove_window slab_chunk_max \
     slab_reassign slab_sizes ssl_kernel_tls ssl_wbuf_size tail_repair_time temporary_ttl \
     track_sizes warm_lru_pct warm_max_factor watcher_logbuf_size worker_logbuf_size";
@@ -21,6 +21,7 @@ const IGNORED: &str = "hash_algorithm hashpower hot_lru_pct hot_max_factor inlin
 #[derive(Default)]
 pub(super) struct Extended {
     pub(super) idle_timeout: Option<Duration>,
+    pub(super) buffer_limit: Option<usize>,
     pub(super) tier: TierOptions,
     /// The name of some option that is about TLS.
     tls_option: Option<String>,
@@ -51,6 +52,11 @@ impl Extended {
                 let seconds = value.strip_suffix('s').unwrap_or(value).trim().parse().ok();
                 let seconds: u32 = seconds.context("expected a number of seconds")?;
                 self.idle_timeout = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
+            }
+            ("read_buf_mem_limit", _) => {
+                let mebibytes =
+                    super::values::mebibytes(value.trim()).map_err(anyhow::Error::msg)?;
+                self.buffer_limit = (mebibytes > 0).then_some((mebibytes as usize) << 20);
             }
             ("ssl_chain_cert" | "ssl_key" | "ssl_ca_cert", "") => bail!("expected a file"),
             ("ssl_chain_cert", _) => self.chain = Some(value.into()),

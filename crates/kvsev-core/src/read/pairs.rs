@@ -4,8 +4,8 @@ use alloc::vec::Vec;
 use core::ops::Bound;
 
 use kvsev_merkle::{
-    Export, Hints, Litter, Map, Page, PageLimit, Pin, Proof, ProveRangeError, RangeProof, Reading, Root,
-    ScrubStep, Unconfirmed, Version,
+    Export, Hints, Litter, Map, Page, PageLimit, Pin, Proof, ProveRangeError, RangeProof, Reading,
+    Root, ScrubStep, Unconfirmed, Version,
 };
 
 use super::believed::{Believed, Confirmed};

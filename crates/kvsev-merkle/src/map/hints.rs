@@ -45,7 +45,8 @@ impl<'a> Hints<'a> {
     #[inline]
     pub fn at(self, slot: u32) -> Option<Hint<'a>> {
         let records = &self.0.records;
-        let entry = (records.entry(slot)).filter(|it| slot != SENTINEL && it.key_len != Entry::FREE)?;
+        let entry =
+            (records.entry(slot)).filter(|it| slot != SENTINEL && it.key_len != Entry::FREE)?;
         let (key, short) = (records.body(slot, entry)?).split_at_checked(entry.key_len as usize)?;
         let value = match entry.value_len <= MAX_INLINE_LEN {
             true => short,
@@ -80,7 +81,10 @@ impl<'a> Hints<'a> {
         for slot in &mut found[..len] {
             *slot = hashes.candidates(*slot, size).next().unwrap_or(SENTINEL);
         }
-        let slots = found[..len].iter().copied().filter(|&slot| slot != SENTINEL);
+        let slots = found[..len]
+            .iter()
+            .copied()
+            .filter(|&slot| slot != SENTINEL);
         self.warm_slots(slots.clone());
         for slot in slots {
             for (level, power) in (0..LOW_LEVELS).zip(1..) {

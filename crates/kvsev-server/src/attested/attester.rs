@@ -12,6 +12,7 @@ use super::failed;
 use super::guest::Guest;
 use super::pace::Pace;
 use super::software::Software;
+use crate::errands::Errands;
 
 /// A host can hold each report back for a minute. Requests that waited behind it for longer than
 /// this would pile up, and be served after their clients had left.
@@ -104,11 +105,14 @@ impl Attester {
         let Ok(turn) = tokio::time::timeout(LONGEST_WAIT, turn).await else {
             return Reply::Busy.encode();
         };
-        let asked = tokio::task::spawn_blocking(move || {
+        let Ok(errands) = Errands::start(1) else {
+            return Reply::Busy.encode();
+        };
+        let asked = errands.run(move || {
             let _turn = turn;
             attester.evidence(report_data)
         });
-        match asked.await.unwrap_or_else(|panic| Err(panic.into())) {
+        match asked.await {
             Ok(Evidence {
                 report,
                 quote: Some(quote),

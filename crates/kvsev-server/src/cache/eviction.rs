@@ -1,34 +1,39 @@
-//! Eviction and reaping. Both are sealed removals, in jobs of their own, so that damage to an old
-//! item never fails a client's write.
+//! Evicts the items that have gone unused for longest.
+//!
+//! No list keeps them in order. A sample of the store's slots gives the next victims, which is exact
+//! while the sample is all of them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
-use kvsev::Transaction;
-use parking_lot::Mutex;
+use kvsev::{Hints, Transaction};
 
-use super::failure::Fault;
-use super::job::look_up;
-use super::ledger::Victim;
+use super::recency::time_of;
+use super::removal::{Reason, Victim};
 use super::{Cache, Gate};
-use crate::item::{Cutoff, Key};
+use crate::clock::{NEVER, Time};
 use crate::stats::Counter;
 
 /// Room is made for this much more than a write needs, so that small writes share a job.
 const SPARE_ROOM: usize = 64 << 10;
 /// No job removes more, so that clients' writes never wait long behind one.
 const MOST_VICTIMS: usize = 16 << 10;
+/// About so many items are looked at, and the oldest in each `CHOICE` of them are the next to go.
+const SAMPLE: u32 = 32 << 10;
+const CHOICE: usize = 32;
 
-const SWEEP_EVERY: Duration = Duration::from_millis(500);
-/// A sweep looks at so many entries, a step at a time, unless it keeps finding work.
-const SWEEP_STEPS: usize = 32;
-const STEP_ENTRIES: usize = 4096;
-const STEP_BYTES: usize = 2 << 20;
+/// The next victims, with the oldest last.
+#[derive(Default)]
+pub(super) struct Candidates {
+    any: Vec<Victim>,
+    in_tier: Vec<Victim>,
+    samples: u32,
+}
 
 impl Cache {
     /// Sees to it that `cost` bytes are free when the job that is queued next has its turn.
     pub(super) fn make_room(self: &Arc<Self>, gate: &mut Gate, cost: usize) {
-        gate.is_pressed = true;
+        gate.is_pressed |= cost > 0;
         if self.retention.evicts() && gate.room < cost {
             gate.room = cost + SPARE_ROOM;
             tokio::spawn(self.evict(gate.room));
@@ -47,189 +52,127 @@ impl Cache {
         is_enough
     }
 
-    /// Queues the eviction at once. The future follows it up, and returns whether it removed any.
-    fn evict(self: &Arc<Self>, room: usize) -> impl Future<Output = bool> + use<> {
-        let victims = Arc::new(Mutex::new(Vec::new()));
-        let (cache, chosen) = (Arc::clone(self), Arc::clone(&victims));
-        let sealing = self.store.transaction_async(move |tx| {
-            tx.danger_skip_write_check();
-            let (now, mut chosen, mut ledger) = (cache.now(), chosen.lock(), cache.ledger.lock());
-            while !ledger.needs_no_eviction(room)
-                && chosen.len() < MOST_VICTIMS
-                && let Some(victim) = ledger.evict_for(room, now)
-            {
-                cache.stats.count(counter(&victim));
-                chosen.push(victim);
-            }
-            drop(ledger);
-            // A garbled hint must not take the cut-off with it.
-            chosen.retain(|victim| victim.key[..] != *Cutoff::KEY);
-            chosen.retain(|victim| cache.discard(tx, &victim.key));
-            Ok::<_, Fault>(())
-        });
-        let cache = Arc::clone(self);
-        async move {
-            let sealed = sealing.await;
-            let victims = std::mem::take(&mut *victims.lock());
-            let keys: Vec<_> = victims.into_iter().map(|victim| victim.key).collect();
-            match &sealed {
-                Ok(()) => return !keys.is_empty(),
-                Err(fault) => cache.retry(keys, fault, Self::remove_victim).await,
-            }
-            false
-        }
-    }
-
-    /// Removes an item, unless it is damaged or comes just before one that is. No key can be added
-    /// beside a damaged item, so each neighbour that went would shut out more keys.
-    fn discard(&self, tx: &mut Transaction, key: &[u8]) -> bool {
-        if let Err(fault) = tx.try_get([key, b"\0"].concat()).map_err(Fault::from)
-            && fault.is_damage()
-        {
-            self.report(key, &fault);
-            self.stats.count(Counter::StrandedItems);
-            return false;
-        }
-        tx.remove(key);
-        self.tier.iter().for_each(|tier| tier.changed(key));
-        true
-    }
-
-    /// A key that is in the ledger again has been written or read since it was chosen.
-    fn remove_victim(&self, tx: &mut Transaction, key: &[u8]) -> Result<(), Fault> {
-        if self.ledger.lock().data_len(key).is_none() {
-            self.discard(tx, key);
-        }
-        Ok(())
-    }
-
-    /// Follows up a failed job. After damage each key gets a job of its own, and those that fail
-    /// again are left where they are. After anything else, the reaper looks at them later.
-    async fn retry(
-        self: &Arc<Self>,
-        keys: Vec<Key>,
-        fault: &Fault,
-        action: fn(&Self, &mut Transaction, &[u8]) -> Result<(), Fault>,
-    ) {
-        if !fault.is_damage() {
-            let mut ledger = self.ledger.lock();
-            return keys.iter().for_each(|key| ledger.doubt(key, 0));
-        }
-        for keys in keys.chunks(1024) {
-            let queue = |key: &Key| {
-                let (cache, key) = (Arc::clone(self), key.clone());
-                (self.store).transaction_async(super::unchecked(move |tx| action(&cache, tx, &key)))
-            };
-            let jobs: Vec<_> = keys.iter().map(queue).collect();
-            for (key, job) in keys.iter().zip(jobs) {
-                match job.await {
-                    Ok(()) => {}
-                    Err(fault) if fault.is_damage() => {
-                        self.report(key, &fault);
-                        self.stats.count(Counter::StrandedItems);
-                        self.ledger.lock().forget(key);
-                    }
-                    Err(_) => self.ledger.lock().doubt(key, 0),
-                }
-            }
-        }
-    }
-
-    /// Reaps dead items and corrects the ledger, for as long as it is polled.
-    pub(crate) async fn keep_tidy(self: Arc<Self>) {
-        let mut position = 0;
-        loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
-            if std::mem::take(&mut self.ledger.lock().incomplete) {
-                let cache = Arc::clone(&self);
-                // A panic there has been reported, and reads bring their items back anyway.
-                let _ = tokio::task::spawn_blocking(move || cache.rescan()).await;
-            }
-            self.sweep(&mut position).await;
-            if self.ledger.lock().len() > 0 {
-                self.mark.confirm(&self.store).await;
-            }
-            let evicts = self.retention.evicts() && self.gate.lock().is_pressed;
-            while evicts && !self.ledger.lock().needs_no_eviction(0) && self.evict(0).await {}
-        }
-    }
-
-    /// Finds the items that a failed flush has left without an entry.
-    fn rescan(&self) {
-        for pair in self.store.iter().danger_mix_versions() {
-            match pair {
-                Ok((key, _)) if key == Cutoff::KEY => {}
-                Ok((key, record)) => self.ledger.lock().doubt(&key, record.len()),
-                Err(error) => self.ledger.lock().incomplete |= !Fault::from(error).is_damage(),
-            }
-        }
-    }
-
-    /// Goes through the ledger from its end, since a removal moves the last entry forward.
-    async fn sweep(self: &Arc<Self>, position: &mut usize) {
-        if *position == 0 {
-            *position = usize::MAX;
-        }
-        let mut idle_steps = 0;
-        while *position > 0 && idle_steps < SWEEP_STEPS {
-            let due = self.next_due(position);
-            if due.is_empty() {
-                idle_steps += 1;
-                tokio::task::yield_now().await;
-                continue;
-            }
-            let (cache, keys) = (Arc::clone(self), due.clone());
-            let reap = move |tx: &mut _| keys.iter().try_for_each(|key| cache.reap(tx, key));
-            if let Err(fault) = self.store.transaction_async(super::unchecked(reap)).await {
-                self.retry(due, &fault, Self::reap).await;
-                if !fault.is_damage() {
-                    return;
-                }
-            }
-        }
-    }
-
-    fn next_due(&self, position: &mut usize) -> Vec<Key> {
-        let (now, mut ledger) = (self.now(), self.ledger.lock());
-        *position = match ledger.needs_sweeping(now) {
-            true => ledger.len().min(*position),
-            false => 0,
+    pub(super) fn is_overfull(&self) -> bool {
+        let lacks_memory = |hints: Hints<'_>| {
+            let ledger = self.ledger.lock();
+            ledger.sealed_use(hints) > ledger.limit
         };
-        let (end, mut due, mut bytes) = (position.saturating_sub(STEP_ENTRIES), Vec::new(), 0);
-        while *position > end && bytes < STEP_BYTES {
-            *position -= 1;
-            if let Some((key, cost)) = ledger.due(*position, now) {
-                bytes += cost;
-                due.push(key);
-            }
-        }
-        due
+        self.store.hints(lacks_memory) || self.tier.iter().any(|tier| tier.is_crowded())
     }
 
-    /// Removes an item only if its own record says that it is dead.
-    fn reap(&self, tx: &mut Transaction, key: &[u8]) -> Result<(), Fault> {
-        let now = self.now();
-        match look_up(tx, key, &mut None)? {
-            Some((item, cutoff)) => {
-                if cutoff.is_dead(&item, now) {
-                    self.discard(tx, key);
-                    self.ledger.lock().forget(key);
-                    self.stats.count(Counter::Reclaimed);
-                } else {
-                    let mut ledger = self.ledger.lock();
-                    ledger.amend(key, item.data_len(), item.expires);
-                    ledger.place(key, item.in_tier);
+    /// Queues the eviction at once. The future follows it up, and returns whether it chose any.
+    pub(super) fn evict(self: &Arc<Self>, room: usize) -> impl Future<Output = bool> + use<> {
+        self.remove_chosen(Reason::Eviction, move |cache, tx, victims| {
+            let now = cache.now();
+            while victims.len() < MOST_VICTIMS
+                && let Some(victim) = cache
+                    .store
+                    .hints(|hints| cache.next_victim(tx, hints, room, now))
+            {
+                if cache.discard(tx, &victim) {
+                    cache.count_eviction(&victim, now);
+                    victims.push(victim);
                 }
             }
-            None => self.ledger.lock().forget(key),
-        }
-        Ok(())
+            Ok(())
+        })
     }
-}
 
-fn counter(victim: &Victim) -> Counter {
-    match victim.expired {
-        true => Counter::Reclaimed,
-        false => Counter::Evictions,
+    /// An item whose removal helps with whatever is short, if anything is.
+    fn next_victim(
+        &self,
+        tx: &Transaction,
+        hints: Hints<'_>,
+        room: usize,
+        now: Time,
+    ) -> Option<Victim> {
+        let (mut candidates, mut ledger) = (self.candidates.lock(), self.ledger.lock());
+        let only_tier = ledger.enter(tx.round(), hints).saturating_add(room) <= ledger.limit;
+        if ledger.is_cleared() || only_tier && !self.tier.as_ref()?.is_crowded() {
+            return None;
+        }
+        let Candidates {
+            any,
+            in_tier,
+            samples,
+        } = &mut *candidates;
+        let (list, cutoff) = (if only_tier { in_tier } else { any }, Victim::cutoff(hints));
+        let eligible = |slot| {
+            let victim = Victim::at(slot, hints, &self.reads, (cutoff, now))?;
+            let helps = !only_tier || victim.tier_len > 0;
+            (helps && ledger.may_remove(slot, &victim.key)).then_some(victim)
+        };
+        // One that has been used since it was chosen is spared.
+        let unused = |old: Victim| eligible(old.slot).filter(|it| it.last_use <= old.last_use);
+        if let Some(victim) = std::iter::from_fn(|| list.pop()).find_map(unused) {
+            return Some(victim);
+        }
+        // Those in the tier may be few among many.
+        let count = self
+            .tier
+            .as_ref()
+            .filter(|_| only_tier)
+            .map(|tier| tier.len());
+        *samples = samples.wrapping_add(1);
+        let mut ages = self.sample(hints, count, *samples, now);
+        ages.sort_unstable();
+        let chosen = (count.unwrap_or(usize::MAX).min(ages.len())).div_ceil(CHOICE);
+        list.extend(
+            ages.into_iter()
+                .filter_map(|(_, slot)| eligible(slot))
+                .take(chosen),
+        );
+        list.reverse();
+        list.pop()
+    }
+
+    /// The last use and the slot of some items: `SAMPLE` in `count`, or in all.
+    fn sample(
+        &self,
+        hints: Hints<'_>,
+        count: Option<usize>,
+        turn: u32,
+        now: Time,
+    ) -> Vec<(u64, u32)> {
+        let ((slots, pairs), cutoff) = (hints.counts(), Victim::cutoff(hints));
+        let count = count.map_or(pairs, |count| count.try_into().unwrap_or(pairs));
+        let stride = count.div_ceil(SAMPLE).max(1);
+        let sample = Vec::from_iter((turn % stride..slots).step_by(stride as usize));
+        let mut ages = Vec::new();
+        for slots in sample.chunks(super::read::WARMED) {
+            hints.warm_slots(slots.iter().copied());
+            let age = |&slot: &u32| {
+                Some((
+                    Victim::at(slot, hints, &self.reads, (cutoff, now))?.last_use,
+                    slot,
+                ))
+            };
+            ages.extend(slots.iter().filter_map(age));
+        }
+        ages
+    }
+
+    /// How long the oldest of a sample of the live items has gone unused.
+    pub(crate) fn oldest_idle_seconds(&self) -> Option<u32> {
+        let now = self.now();
+        let ages = self.store.hints(|hints| self.sample(hints, None, 0, now));
+        let oldest = ages
+            .into_iter()
+            .map(|(used, _)| used)
+            .filter(|&used| used > 0)
+            .min();
+        Some(now.saturating_sub(time_of(oldest?)))
+    }
+
+    fn count_eviction(&self, victim: &Victim, now: Time) {
+        let stats = &self.stats;
+        if victim.is_dead() {
+            return self.count_death(victim);
+        }
+        stats.count(Counter::Evictions);
+        stats.add(Counter::EvictedUnfetched, (!victim.is_fetched).into());
+        stats.add(Counter::EvictedNonzero, (victim.expires != NEVER).into());
+        let idle = now.saturating_sub(time_of(victim.last_use));
+        stats.evicted_idle_seconds.store(idle, Relaxed);
     }
 }

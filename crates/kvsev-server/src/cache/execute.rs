@@ -1,306 +1,211 @@
 //! Answers a connection's commands, in order.
 //!
-//! Reads at the front take no turn in the store's queue. From the first write to the last, everything is queued
-//! in the store at once, so that it shares a seal and each command sees those before it.
+//! Reads at the front take no turn in the store's queue. From the first write to the last, the
+//! commands are one job, so that they share a seal and each sees those before it.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::mem::take;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::OwnedSemaphorePermit;
-
-use super::early::Fate;
-use super::job::{Batch, Job, Sealing};
+use super::failure::Fault;
+use super::job::{Batch, Ran, Terms};
 use super::ledger::cost;
-use super::{Cache, Gate};
-use crate::command::{Answer, Command, Failure, Outcome, Work};
+use super::{Cache, Caller};
+use crate::command::{Answer, Command, Failure, Op, Status, Work};
 use crate::held::{Altered, Held, across};
-use crate::item::{Cutoff, Item, Key};
+use crate::stats::Counter;
 
-/// A batch ends once the items that it reads are expected to be this large.
-const BATCH_BYTES: usize = 256 << 10;
-/// The store keeps about this much for each queued job.
-const JOB_COST: usize = 4 << 10;
-/// Sizes are hints, so a read repeats no key more often than this: a small item may just have grown.
-const MOST_REPEATS: u8 = 16;
-
-/// A batch may end after its first command, so only this many are looked up ahead.
-const MOST_WARMED: usize = 128;
-
-/// Keys that collide here only make their batch end sooner.
-const BUCKETS: usize = 256;
-
-fn bucket(key: &[u8]) -> usize {
-    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
-    usize::from(hash.to_le_bytes()[0])
+/// What the next command needs.
+pub(super) enum Step {
+    Done,
+    NeedsJob,
+    /// So many more bytes in its connection's share.
+    NeedsRoom(usize),
 }
 
-/// A batch's share of the queue.
-type Space = Arc<Option<OwnedSemaphorePermit>>;
-
-/// A job in the store's queue.
-enum Queued {
-    Waiting {
-        sealing: Sealing,
-        /// Each command's key, and the fate of an early write to it.
-        keys: Vec<(Key, Option<Fate>)>,
-        /// Whether it does away with what its keys held.
-        overwrites: bool,
-    },
-    AnsweredEarly(Held<Answer>),
+/// What a command may add to the cache.
+pub(super) fn growth(command: &Command) -> usize {
+    command.growth().map_or(0, |len| cost(command.key(), len))
 }
 
 impl Cache {
-    /// Takes and answers the first commands: at least one, and no more than fit in memory.
-    pub(crate) async fn execute(self: &Arc<Self>, work: &mut Work) -> Result<(), Altered> {
-        let count = self.batch_len(work.commands.hints());
-        let reads = self.leading_reads(&work.commands, count);
-        if reads > 0 {
-            self.read(reads, work).await?;
-        }
-        let left = count.saturating_sub(work.answers.len());
-        let mut later = work.commands.hints().iter().take(left);
-        let len = if work.answers.len() < reads {
-            // A read has turned out to need a job.
-            left
-        } else if work.answers.is_empty() || later.clone().take(1).any(|it| !self.is_read(it)) {
-            // Reads after the last write cost less at the front of the next batch.
-            let last_write = later.rposition(|command| !self.is_read(command));
-            last_write.map_or(1, |last| last + 1)
-        } else {
-            return Ok(());
-        };
-        self.write(work.commands.split_front(len), work).await
-    }
-
-    /// How many commands can be answered at once, by the expected size of what they read.
-    fn batch_len(&self, commands: &VecDeque<Command>) -> usize {
-        if commands.len() <= 1 {
-            return commands.len();
-        }
-        let (mut expected, mut written) = (0, None);
-        let ledger = self.ledger.lock();
-        let keys = commands.iter().filter_map(|command| match command {
-            Command::Item(key, _) => Some(&key[..]),
-            Command::Flush(_) => None,
-        });
-        ledger.warm(keys.take(MOST_WARMED));
-        let last = commands.iter().position(|command| {
-            let Command::Item(key, op) = command else {
-                return false;
-            };
-            if let Some(growth) = op.growth() {
-                written.get_or_insert([0; BUCKETS])[bucket(key)] += growth;
-            }
-            if op.carries_old_data() {
-                expected += ledger.data_len(key).unwrap_or(0);
-                expected += written.as_ref().map_or(0, |written| written[bucket(key)]);
-            }
-            expected >= BATCH_BYTES
-        });
-        last.map_or(commands.len(), |last| last + 1)
-    }
-
-    /// Whether the sealed version of the store can answer `command`.
-    fn is_read(&self, command: &Command) -> bool {
-        let is_settled = |key| self.early.as_ref().is_none_or(|e| e.fate(key).is_none());
-        command.as_read().is_some_and(|(key, _)| is_settled(key))
-    }
-
-    /// How many of the first `count` commands the sealed version can answer.
-    fn leading_reads(&self, commands: &Held<Command>, count: usize) -> usize {
-        let mut repeats = (count > MOST_REPEATS.into()).then_some([0; BUCKETS]);
-        let reads = (0..count).map_while(|at| commands.get(at).ok().filter(|it| self.is_read(it)));
-        let keys = reads.filter_map(Command::as_read).map(|(key, _)| key);
-        let is_rare = |key: &&Key| {
-            repeats.as_mut().is_none_or(|repeats| {
-                let count = &mut repeats[bucket(key)];
-                *count += 1;
-                *count <= MOST_REPEATS
-            })
-        };
-        keys.take_while(is_rare).count()
-    }
-
-    async fn write(
+    /// Takes and answers the first commands, or returns how much room the first one needs.
+    pub(crate) async fn execute(
         self: &Arc<Self>,
-        mut commands: Held<Command>,
         work: &mut Work,
-    ) -> Result<(), Altered> {
-        let reserving = pin!(self.reserve(commands.hints()));
-        let space = across((&mut commands, &mut *work), reserving).await?;
-        let mut batch = Batch::default();
-        if let Some(tier) = &self.tier {
-            batch.staged = across(&mut *work, Box::pin(tier.stage(&mut commands))).await?;
-        }
-        let (batch, began) = (Arc::new(batch), Instant::now());
-        let mut waited = false;
-        for job in self.queue(commands, &batch, &space) {
-            let mut answers = match job {
-                Queued::AnsweredEarly(answers) => answers,
-                Queued::Waiting {
-                    sealing,
-                    keys,
-                    overwrites,
-                } => {
-                    waited = true;
-                    let concluding = pin!(self.conclude(sealing, keys, overwrites, &batch));
-                    across(&mut *work, concluding).await?
-                }
+        caller: &mut Caller,
+    ) -> Result<Option<usize>, Altered> {
+        let mut step = Step::Done;
+        while work.answers.is_empty() {
+            let first = work.commands.hints().front().ok_or(Altered)?;
+            step = match step {
+                Step::NeedsRoom(bytes) => return Ok(Some(bytes)),
+                Step::Done if self.is_read(first) => self.read(work, caller).await?,
+                _ => Box::pin(self.write(work, caller)).await?,
             };
-            while !answers.is_empty() {
-                work.answers.push(self.next_answer(&mut answers));
-            }
         }
-        if waited {
-            self.stats.observe_seal(began.elapsed());
+        if work.commands.is_empty() {
+            caller.staged.clear();
         }
-        Ok(())
+        Ok(None)
+    }
+
+    /// Fails the first command, for which there was no room in time.
+    pub(crate) fn refuse(&self, work: &mut Work) {
+        self.stats.count(Counter::ResponseNoMemory);
+        work.answers.push(Err(Failure::ReplyTooLarge));
+        work.commands.skip();
     }
 
     pub(crate) fn next_answer(&self, answers: &mut Held<Answer>) -> Answer {
         (answers.pop()).unwrap_or_else(|altered| Err(self.report_altered(altered)))
     }
 
-    /// Waits until the queue has space for all of `commands`. Taking it bit by bit could deadlock.
-    pub(super) fn reserve(
-        &self,
-        commands: &VecDeque<Command>,
-    ) -> impl Future<Output = Space> + use<> {
-        let size = |command: &Command| {
-            let old = match command {
-                Command::Item(key, op) if op.carries_old_data() && command.as_read().is_none() => {
-                    self.ledger.lock().data_len(key)
-                }
-                _ => None,
+    /// How many commands the next job takes, and how much they may add to the cache.
+    fn plan(&self, commands: &VecDeque<Command>, window: usize) -> (usize, usize) {
+        // Room is made ahead of a job, so a large one would evict for what it only overwrites.
+        let most = self.ledger.lock().limit / 32;
+        let (mut planned, mut total) = ((1, 0), 0);
+        for (at, command) in commands.iter().take(window).enumerate() {
+            total += growth(command);
+            if at > 0 && total > most {
+                break;
+            }
+            // Reads after the last write cost less at the front of the next batch.
+            if at == 0 || !self.is_read(command) {
+                planned = (at + 1, total);
+            }
+        }
+        planned
+    }
+
+    async fn write(
+        self: &Arc<Self>,
+        work: &mut Work,
+        caller: &mut Caller,
+    ) -> Result<Step, Altered> {
+        let count = work.commands.len();
+        if caller.is_overdue() {
+            return Ok(self.give_up(work, count, |_| false));
+        }
+        if let Some(tier) = &self.tier {
+            let mut commands = take(&mut work.commands);
+            let staging = Box::pin(caller.in_time(tier.stage(&mut commands)));
+            let Ok(staged) = across(&mut *work, staging).await? else {
+                return Ok(self.give_up(work, count, |_| false));
             };
-            // Data lies in the job, and again in the version that the store prepares.
-            JOB_COST + 2 * (command.growth().unwrap_or(0) + old.unwrap_or(0))
-        };
-        let size = u32::try_from(commands.iter().map(size).sum::<usize>()).unwrap_or(u32::MAX);
-        let space = Arc::clone(&self.queue_space).acquire_many_owned(size.min(self.queue_size));
-        async { Arc::new(space.await.ok()) }
-    }
-
-    fn queue(
-        self: &Arc<Self>,
-        mut commands: Held<Command>,
-        batch: &Arc<Batch>,
-        space: &Space,
-    ) -> Vec<Queued> {
-        let shares_job =
-            |command: &&Command| command.as_read().is_some() && command.growth().is_none();
-        // Other workers need not wait for the hashing.
-        commands.bind();
-        let (mut gate, mut queued) = (self.gate.lock(), Vec::new());
-        while !commands.is_empty() {
-            let reads = commands.hints().iter().take_while(shares_job).count();
-            let run = commands.split_front(reads.max(1));
-            queued.push(self.queue_job(run, &mut gate, batch, space));
+            caller.staged.extend(staged.map(Arc::new));
+            work.commands = commands;
         }
-        queued
+        while self.answer_early(work, caller) {}
+        if !work.answers.is_empty() {
+            return Ok(Step::Done);
+        }
+
+        let (count, growth) = self.plan(work.commands.hints(), caller.window);
+        let batch = Batch::new(take(&mut work.commands), take(&mut caller.staged));
+        let (began, terms) = (Instant::now(), Terms::first(count));
+        let (fates, sealing) = {
+            let gate = &mut self.gate.lock();
+            let fates = self.fates(batch.commands.hints().iter().take(count));
+            (
+                fates,
+                self.queue(gate, (&batch, terms), &caller.share, growth, |_| ()),
+            )
+        };
+        let concluding = async {
+            let (mut ran, ()) = sealing.finish().await?;
+            self.mind_early_writes(&batch, fates, &mut ran.answers)
+                .await;
+            Ok(ran)
+        };
+        let ran = across((&mut *work, &*batch), pin!(caller.in_time(concluding))).await?;
+        let Ok(ran) = ran else {
+            let commands = batch.commands.hints();
+            let may_apply = |at: usize| at < count && commands[at].may_write();
+            return Ok(self.give_up(work, commands.len(), may_apply));
+        };
+        self.stats.observe_seal(began.elapsed());
+        Batch {
+            commands: work.commands,
+            staged: caller.staged,
+        } = Arc::into_inner(batch).ok_or(Altered)?;
+        Ok(self.conclude(ran, count, work, caller))
     }
 
-    fn queue_job(
-        self: &Arc<Self>,
-        commands: Held<Command>,
-        gate: &mut Gate,
-        batch: &Arc<Batch>,
-        space: &Space,
-    ) -> Queued {
-        let (is_blind, overwrites) = match &commands.hints()[0] {
-            Command::Item(key, op) => {
-                if let Some(growth) = op.growth() {
-                    self.make_room(gate, cost(key, growth));
-                }
-                (op.is_blind(), op.is_blind())
-            }
-            Command::Flush(at) => (false, at.is_none()),
-        };
-        let key_and_fate = |command: &Command| match command {
-            Command::Item(key, _) => {
-                let early = self.early.as_ref().filter(|_| !is_blind);
-                (Key::from_slice(key), early.and_then(|e| e.fate(key)))
-            }
-            Command::Flush(_) => (Key::from_slice(Cutoff::KEY), None),
-        };
-        let keys: Vec<_> = commands.hints().iter().map(key_and_fate).collect();
-        let early = (self.early.as_ref()).filter(|_| is_blind && commands.get(0).is_ok());
-
-        let sealing = self.job(commands, gate, batch).queue(|_| ());
-        let Some(promise) = early.and_then(|early| early.promise(&keys[0].0)) else {
-            return Queued::Waiting {
-                sealing,
-                keys,
-                overwrites,
+    /// Fails all `count` commands, for which the deadline has passed.
+    fn give_up(&self, work: &mut Work, count: usize, may_apply: impl Fn(usize) -> bool) -> Step {
+        work.commands = Held::default();
+        for at in 0..count {
+            let failure = self.report(b"", &Fault::Overdue);
+            let failure = if may_apply(at) {
+                Failure::Indeterminate
+            } else {
+                failure
             };
-        };
-
-        let (cache, batch, space) = (Arc::clone(self), Arc::clone(batch), Arc::clone(space));
-        let began = Instant::now();
-        tokio::spawn(async move {
-            let mut answers = cache.conclude(sealing, keys, false, &batch).await;
-            cache.stats.observe_seal(began.elapsed());
-            if let Some(early) = &cache.early {
-                early.settle(promise, cache.next_answer(&mut answers).is_ok());
-            }
-            drop(space);
-        });
-        let mut answers = Held::from_iter([Ok(Outcome::from(Item {
-            cas: self.context(&[], gate.jobs, 0).cas,
-            ..Item::default()
-        }))]);
-        answers.bind();
-        Queued::AnsweredEarly(answers)
-    }
-
-    /// The job that is to be queued next.
-    pub(super) fn job(
-        self: &Arc<Self>,
-        commands: Held<Command>,
-        gate: &mut Gate,
-        batch: &Arc<Batch>,
-    ) -> Job {
-        gate.jobs += 1;
-        Job {
-            cache: Arc::clone(self),
-            batch: Arc::clone(batch),
-            commands,
-            number: self.early.is_some().then_some(gate.jobs),
-            is_proved: false,
+            work.answers.push(Err(failure));
         }
+        Step::Done
     }
 
-    /// A sealed answer stands, unless it missed a write that had been acknowledged early.
-    async fn conclude(
+    /// Takes the answers of a job of `count` commands.
+    fn conclude(
         &self,
-        sealing: Sealing,
-        keys: Vec<(Key, Option<Fate>)>,
-        overwrites: bool,
-        batch: &Batch,
-    ) -> Held<Answer> {
-        let mut answers = match sealing.answers().await {
-            Ok((answers, ())) => answers,
-            Err(fault) => {
-                self.doubt(batch);
-                return (keys.iter().map(|(key, _)| Err(self.report(key, &fault)))).collect();
+        ran: Result<Ran, Fault>,
+        count: usize,
+        work: &mut Work,
+        caller: &mut Caller,
+    ) -> Step {
+        let fault = match ran {
+            Ok(ran) if !ran.answers.is_empty() => {
+                caller.window = caller.window.saturating_mul(2);
+                caller.renew_deadline();
+                self.take_answers(ran.answers, work);
+                return Step::Done;
             }
+            Ok(Ran {
+                lack: lack @ 1.., ..
+            }) => return Step::NeedsRoom(lack),
+            Ok(_) if count > 1 => None,
+            Ok(_) => Some(Altered.into()),
+            // The fault may be that of one command, which is then to fail alone.
+            Err(fault) => Some(fault).filter(|fault| count == 1 || !fault.spares_others()),
         };
-        for (at, (key, fate)) in keys.into_iter().enumerate() {
-            if let Some(early) = &self.early
-                && overwrites
-                && answers.get(at).is_ok_and(Result::is_ok)
-            {
-                early.overwritten(&key);
-            }
-            if let Some(mut fate) = fate
-                && fate.is_lost().await
-            {
-                answers.amend(at, |answer| *answer = Err(Failure::LostWrite));
-            }
+        let Some(fault) = fault else {
+            caller.window = count / 2;
+            return Step::NeedsJob;
+        };
+        fault.spares_others().then(|| caller.renew_deadline());
+        for _ in 0..count {
+            let command = work.commands.hints().front();
+            let failure = match self.report(command.map_or(b"", Command::key), &fault) {
+                Failure::Indeterminate if command.is_some_and(|it| !it.may_write()) => {
+                    Failure::Unavailable
+                }
+                failure => failure,
+            };
+            work.answers.push(Err(failure));
+            work.commands.skip();
         }
-        answers
+        Step::Done
+    }
+
+    fn take_answers(&self, mut answers: Held<Answer>, work: &mut Work) {
+        let now = self.now();
+        while !answers.is_empty() {
+            let answer = self.next_answer(&mut answers);
+            // Only now does each item have its slot.
+            if let (Some(Command::Item(key, Op::Fetch(fetch))), Ok(outcome)) =
+                (work.commands.hints().front(), &answer)
+                && outcome.status == Status::Done
+                && !fetch.unnoticed
+            {
+                self.note_read(key, Some(outcome.item.cas), now);
+            }
+            work.answers.push(answer);
+            work.commands.skip();
+        }
     }
 }

@@ -58,6 +58,8 @@ pub(crate) enum Fault {
     TierMismatch,
     #[error("cannot read the tier: {0}")]
     TierIo(std::sync::Arc<std::io::Error>),
+    #[error("the store has not answered by the deadline")]
+    Overdue,
 }
 
 /// One fault in the place of another is still no answer.
@@ -72,6 +74,18 @@ impl From<ForeignRecord> for Fault {
 }
 
 impl Fault {
+    /// Whether a job has not been applied, and a part of it could be.
+    pub(super) fn spares_others(&self) -> bool {
+        use kvsev::Cause::{Disk, MapFull, ReadFailedWrite};
+        self.is_damage()
+            || matches!(
+                self,
+                Self::Store(kvsev::Error::NotApplied(
+                    Disk(_) | MapFull | ReadFailedWrite
+                ))
+            )
+    }
+
     pub(super) fn is_damage(&self) -> bool {
         matches!(
             self,
@@ -89,7 +103,7 @@ impl Cache {
     }
 
     /// Every fault passes through here on its way to a client.
-    pub(super) fn report(&self, key: &[u8], fault: &Fault) -> Failure {
+    pub(crate) fn report(&self, key: &[u8], fault: &Fault) -> Failure {
         self.failures.write(key, fault, self.now());
         if fault.is_damage() {
             self.stats.count(Counter::IntegrityFailures);

@@ -1,9 +1,9 @@
 //! Runs commands against the store.
 //!
-//! The store holds all that a client can see. The [`Ledger`] beside it holds only hints: what is
-//! cached, how large it is and when it was used. No answer but a refusal for lack of memory rests
-//! on it.
+//! The store holds all that a client can see. Beside it there are only hints: how much is cached, and
+//! when each item was used. No answer but a refusal for lack of memory rests on them.
 
+mod caller;
 mod early;
 mod eviction;
 mod execute;
@@ -11,31 +11,40 @@ mod failure;
 mod inventory;
 mod job;
 mod ledger;
-mod mark;
 mod proved;
 mod read;
+mod recency;
+mod removal;
+mod tidying;
 mod tier;
+mod turn;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 
 use kvsev::{Acknowledge, Store, Transaction};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
+pub(crate) use self::caller::Caller;
 use self::early::EarlyWrites;
-use self::failure::{FailureLog, Fault};
+use self::eviction::Candidates;
+use self::failure::FailureLog;
+pub(crate) use self::failure::Fault;
 pub(crate) use self::inventory::Inventory;
 use self::ledger::Ledger;
-use self::mark::Mark;
 #[cfg(feature = "danger-tamper")]
 pub(crate) use self::read::Found;
+use self::recency::Reads;
 use self::tier::Tier;
-use crate::clock::{Clock, Time};
-use crate::command::Failure;
+use crate::budget::Budget;
+use crate::clock::{Clock, LONG_AGO, Time, has_passed};
+use crate::command::{Context, Recency};
 use crate::config::{Config, Retention};
+use crate::errands::Errands;
 use crate::error::StartError;
 use crate::item::{Cutoff, Item};
-use crate::stats::Stats;
+use crate::stats::{Counter, Stats};
 
 pub(crate) struct Cache {
     store: Store,
@@ -45,16 +54,19 @@ pub(crate) struct Cache {
     pub(crate) retention: Retention,
     /// CAS ids lie above this one. Without it, they are all 0.
     cas_floor: Option<u64>,
+    /// It is locked after the store's version and the candidates.
     ledger: Mutex<Ledger>,
+    reads: Reads,
+    candidates: Mutex<Candidates>,
+    /// No item dies before this time, but for those that the reaper is about to pass.
+    next_death: AtomicU32,
     /// Held while jobs are queued, so that it sees them in the store's order.
     gate: Mutex<Gate>,
-    /// Bytes that queued jobs may hold. A connection that finds too few stops reading.
-    queue_space: Arc<Semaphore>,
-    queue_size: u32,
+    pub(crate) budget: Arc<Budget>,
+    deadline: Duration,
     /// Only in a plain cache under [`Acknowledge::Queued`].
     early: Option<EarlyWrites>,
     failures: FailureLog,
-    mark: Arc<Mark>,
     tier: Option<Arc<Tier>>,
 }
 
@@ -62,12 +74,13 @@ pub(crate) struct Cache {
 struct Gate {
     /// How much more may be queued before room has to be made again.
     room: usize,
-    jobs: u64,
+    /// The commands that have been queued.
+    numbers: u64,
     /// Whether a client has asked for room, or changed the limit. Opening alone evicts nothing.
     is_pressed: bool,
 }
 
-/// The size of the cache, by the ledger.
+/// The size of the cache, by its hints.
 pub(crate) struct Usage {
     pub(crate) items: usize,
     pub(crate) bytes: usize,
@@ -92,16 +105,11 @@ impl Cache {
         inventory: Inventory,
         config: &Config,
         clock: Clock,
-        stats: Arc<Stats>,
+        (stats, errands): (Arc<Stats>, Errands),
     ) -> Result<Arc<Self>, StartError> {
-        let Inventory {
-            ledger,
-            cas_floor,
-            tier,
-            ..
-        } = inventory;
+        let Inventory { cas_floor, tier } = inventory;
         let tier = tier
-            .map(|tier| tier.open(&store, Arc::clone(&stats)))
+            .map(|tier| tier.open(&store, Arc::clone(&stats), errands))
             .transpose()?;
         if tier.is_none() && store.annex_id().is_some() {
             store.release_annex()?;
@@ -113,8 +121,6 @@ impl Cache {
         let retention = config.retention(store.opened().is_some());
         let answers_early =
             retention == Retention::Cache && config.acknowledge == Acknowledge::Queued;
-        let queue_size = u32::try_from(config.memory_limit / 16).unwrap_or(u32::MAX);
-        let queue_size = queue_size.clamp(8 << 20, 128 << 20);
         Ok(Arc::new(Self {
             store,
             clock,
@@ -122,13 +128,15 @@ impl Cache {
             max_item_size: config.max_item_size,
             retention,
             cas_floor: config.cas.then_some(cas_floor),
-            ledger: Mutex::new(ledger),
+            ledger: Mutex::new(Ledger::new(config.memory_limit, tier.clone())),
+            reads: Reads::default(),
+            candidates: Mutex::default(),
+            next_death: LONG_AGO.into(),
             gate: Mutex::default(),
-            queue_space: Arc::new(Semaphore::new(queue_size as usize)),
-            queue_size,
+            budget: Budget::new(config.buffer_budget()),
+            deadline: config.deadline,
             early: answers_early.then(EarlyWrites::default),
             failures: FailureLog::default(),
-            mark: Arc::default(),
             tier,
         }))
     }
@@ -137,14 +145,21 @@ impl Cache {
         &self.store
     }
 
+    pub(crate) fn caller(&self) -> Caller {
+        Caller::new(self.budget.share(), self.deadline)
+    }
+
     pub(crate) fn usage(&self) -> Usage {
-        let ledger = self.ledger.lock();
-        Usage {
-            items: ledger.len(),
-            bytes: ledger.used(),
-            limit: ledger.limit,
-            tier: self.tier.as_ref().map(|tier| tier.usage()),
-        }
+        self.store.hints(|hints| {
+            let ledger = self.ledger.lock();
+            let census = ledger.census(hints);
+            Usage {
+                items: census.items,
+                bytes: census.bytes,
+                limit: ledger.limit,
+                tier: self.tier.as_ref().map(|tier| tier.usage()),
+            }
+        })
     }
 
     /// Frees the tier's space, for as long as it is polled.
@@ -154,24 +169,6 @@ impl Cache {
         }
     }
 
-    /// The live items, in the order of their keys. It ends at its first failure.
-    pub(crate) fn items(&self) -> impl Iterator<Item = Result<(Vec<u8>, Item), Failure>> {
-        let (now, mut cutoff) = (self.now(), Cutoff::default());
-        // The cut-off's key comes first.
-        let mut live = move |pair: Result<(Vec<u8>, _), kvsev::Error>| -> Result<_, Fault> {
-            let (key, record) = pair?;
-            if key == Cutoff::KEY {
-                cutoff = Cutoff::decode(Some(record))?;
-                return Ok(None);
-            }
-            let item = Item::decode(record)?;
-            Ok((!cutoff.is_dead(&item, now)).then_some((key, item)))
-        };
-        let report = |fault| self.report(Cutoff::KEY, &fault);
-        (self.store.iter().danger_mix_versions())
-            .filter_map(move |pair| live(pair).map_err(report).transpose())
-    }
-
     /// Drops every item. It reads none of them, so it also gets rid of any damage.
     pub(crate) fn reset(self: &Arc<Self>) -> Result<(), kvsev::Error> {
         let cleared = self.store.transaction(|tx| {
@@ -179,16 +176,13 @@ impl Cache {
             self.clear(tx);
             Ok(())
         });
-        match cleared {
-            Ok(()) => self.early.iter().for_each(EarlyWrites::forget_losses),
-            Err(_) => self.ledger.lock().incomplete = true,
-        }
-        cleared
+        cleared.inspect(|()| self.early.iter().for_each(EarlyWrites::forget_losses))
     }
 
-    /// Has the next sweep look for items that the ledger lacks.
+    /// Has the items count again that eviction and the reaper have given up on.
     pub(crate) fn recount(&self) {
-        self.ledger.lock().incomplete = true;
+        self.ledger.lock().count_stranded();
+        self.expect_death(LONG_AGO);
     }
 
     /// Whether the Auth VM confirms the one record that every hit needs.
@@ -199,16 +193,53 @@ impl Cache {
     /// It writes nothing, so a full disk lets it through.
     fn clear(&self, tx: &mut Transaction) {
         tx.clear();
-        self.mark.cleared();
         self.tier.iter().for_each(|tier| tier.cleared());
-        let mut ledger = self.ledger.lock();
-        let mut empty = Ledger::new(ledger.limit);
-        empty.tier_limit = ledger.tier_limit;
-        let _freed_after_unlocking = std::mem::replace(&mut *ledger, empty);
-        drop(ledger);
+        self.store.hints(|hints| {
+            let mut ledger = self.ledger.lock();
+            ledger.enter(tx.round(), hints);
+            ledger.clear();
+        });
     }
 
     fn now(&self) -> Time {
         self.clock.now()
+    }
+
+    fn if_alive(&self, item: Item, cutoff: Cutoff, now: Time) -> Option<Item> {
+        if cutoff.has_flushed(&item, now) {
+            self.stats.count(Counter::GetFlushed);
+        } else if has_passed(item.expires, now) {
+            self.stats.count(Counter::GetExpired);
+        } else {
+            return Some(item);
+        }
+        None
+    }
+
+    fn context(&self, key: &[u8], number: u64, now: Time) -> Context {
+        Context {
+            now,
+            cas: self.cas_floor.map_or(0, |floor| floor + number),
+            key_len: key.len(),
+            max_item_size: self.max_item_size,
+        }
+    }
+
+    /// Notes a read of the key's item, if that seems to have this CAS id. Returns whether there is one.
+    fn note_read(&self, key: &[u8], cas: Option<u64>, now: Time) -> bool {
+        let noted = self.store.hints(|hints| {
+            let hint = hints.find(key)?;
+            let (item, _) = Item::without_data(hint.value).ok()?;
+            (cas.is_none_or(|cas| cas == item.cas)).then(|| self.reads.note(hint.slot, &item, now))
+        });
+        noted.is_some()
+    }
+
+    pub(crate) fn recency(&self, key: &[u8], item: &Item, now: Time) -> Recency {
+        let slot = self
+            .store
+            .hints(|hints| hints.find(key).map(|hint| hint.slot));
+        // No item has slot 0.
+        self.reads.recency(slot.unwrap_or(0), item, now)
     }
 }

@@ -4,12 +4,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kvsev::{Head, Proof, Transaction};
+use kvsev::{AsyncStore, Head, Proof, Transaction};
 
 use super::Cache;
 use super::failure::Fault;
-use super::job::{Batch, Job};
+use super::job::{Batch, Terms};
 use super::ledger::cost;
+use super::read::data_len;
+use crate::budget::Share;
 use crate::command::{Answer, Command, Failure, Fetch, Mode, Op, Status, Store};
 use crate::held::{Altered, Held, across};
 use crate::item::{Cutoff, Item, Key, TRAILER_LEN};
@@ -37,31 +39,34 @@ fn checked(proved: (Head, Vec<Proof>), keys: &[&[u8]]) -> Result<(Head, Vec<Proo
 
 impl Cache {
     /// Proves the key's record and the cut-off. Whether the item is alive is the client's to judge.
-    pub(crate) async fn prove(self: &Arc<Self>, key: &Key) -> Proved {
-        let proved = across(key, pin!(self.prove_item(key))).await;
+    pub(crate) async fn prove(self: &Arc<Self>, key: &Key, share: &Arc<Share>) -> Proved {
+        let proved = across(key, pin!(self.prove_item(key, share))).await;
         proved.unwrap_or_else(|altered| Err(self.report_altered(altered).message()))
     }
 
-    async fn prove_item(self: &Arc<Self>, key: &Key) -> Proved {
+    async fn prove_item(self: &Arc<Self>, key: &Key, share: &Arc<Share>) -> Proved {
         if let Some(mut fate) = self.early.as_ref().and_then(|early| early.fate(key))
             && fate.is_lost().await
         {
             return Err(Failure::LostWrite.message());
         }
+        let len = self
+            .store
+            .hints(|hints| hints.find(key).map_or(0, |it| data_len(it.value)));
+        share.add(len).await;
         let mut proved = self.prove_record(key).await?;
         if let Some(len) = self.len_in_tier(key, &proved) {
-            self.recall(key, len).await?;
+            self.recall(key, len, share).await?;
             proved = self.prove_record(key).await?;
             if self.len_in_tier(key, &proved).is_some() {
                 return Err("the item's data lies in the tier, where no proof covers it");
             }
         }
 
-        let mut ledger = self.ledger.lock();
-        let len = ledger.data_len(key);
-        let _recency = len.map(|len| ledger.hit(key, len, true, self.now()));
-        drop(ledger);
-        let status = len.map_or(Status::NotFound, |_| Status::Done);
+        let status = match self.note_read(key, None, self.now()) {
+            true => Status::Done,
+            false => Status::NotFound,
+        };
         self.stats.tally(Tally::Get, key, &Ok(status.into()));
         Ok(proved)
     }
@@ -88,12 +93,13 @@ impl Cache {
     }
 
     async fn prove_record(&self, key: &Key) -> Proved {
-        let (store, keys) = (self.store.clone(), [key.to_vec(), Cutoff::KEY.to_vec()]);
+        let (store, keys) = (
+            AsyncStore::from(self.store.clone()),
+            [key.to_vec(), Cutoff::KEY.to_vec()],
+        );
         #[cfg(feature = "danger-tamper")]
         let (keys, ref key) = crate::tamper::alter_proof_keys(keys, key);
-        let proved = tokio::task::spawn_blocking(move || store.prove_many(&keys)).await;
-        let proved = proved.unwrap_or(Err(kvsev::Error::Closed));
-        let proved = proved.map_err(Fault::from);
+        let proved = store.prove_many(&keys).await.map_err(Fault::from);
         let proved = proved.and_then(|proved| checked(proved, &[key, Cutoff::KEY]));
         proved.map_err(|fault| self.report(key, &fault).message())
     }
@@ -104,9 +110,15 @@ impl Cache {
     }
 
     /// Moves an item's data from the tier into the store, or removes the item if it is dead.
-    async fn recall(self: &Arc<Self>, key: &Key, len: usize) -> Result<(), &'static str> {
-        let (op, cost) = (Op::Fetch(Fetch::default()), cost(key, len));
-        let ran = self.run_proved(key, op, cost, |_| ()).await;
+    async fn recall(
+        self: &Arc<Self>,
+        key: &Key,
+        len: usize,
+        share: &Arc<Share>,
+    ) -> Result<(), &'static str> {
+        let (op, cost) = (Op::Fetch(Fetch::default().bare()), cost(key, len));
+        share.make_room(2 * cost + len).await;
+        let ran = self.run_proved(key, op, (cost, share), |_| ()).await;
         let (answer, ()) = ran.map_err(|fault| self.report(key, &fault).message())?;
         answer.map(drop).map_err(Failure::message)
     }
@@ -115,37 +127,40 @@ impl Cache {
         self: &Arc<Self>,
         key: &Key,
         op: Op,
-        cost: usize,
+        (cost, share): (usize, &Arc<Share>),
         then: impl FnOnce(&mut Transaction) -> T + Send + 'static,
     ) -> Result<(Answer, T), Fault> {
-        let mut commands = Held::from_iter([Command::Item(key.clone(), op)]);
-        let reserving = pin!(self.reserve(commands.hints()));
-        let _space = across(&mut commands, reserving).await?;
-        let (batch, began) = (Arc::<Batch>::default(), Instant::now());
-        commands.bind();
-        let sealing = {
-            let mut gate = self.gate.lock();
-            self.make_room(&mut gate, cost);
-            let job = self.job(commands, &mut gate, &batch);
-            let is_proved = true;
-            Job { is_proved, ..job }.queue(then)
-        };
-        let (mut answers, more) = (sealing.answers().await).inspect_err(|_| self.doubt(&batch))?;
+        let batch = Batch::new(
+            Held::from_iter([Command::Item(key.clone(), op)]),
+            Vec::new(),
+        );
+        let (began, mut terms) = (Instant::now(), Terms::first(1));
+        terms.is_proved = true;
+        let sealing = self.queue(&mut self.gate.lock(), (&batch, terms), share, cost, then);
+        let (mut ran, more) = sealing.finish().await?;
         self.stats.observe_seal(began.elapsed());
-        Ok((answers.pop()?, more))
+        match ran.lack {
+            0 => Ok((ran.answers.pop()?, more)),
+            _ => Ok((Err(Failure::ReplyTooLarge), more)),
+        }
     }
 
     /// Always waits for the seal, since the proof is of the sealed version.
-    pub(crate) async fn set_and_prove(self: &Arc<Self>, key: &Key, item: Item) -> Proved {
-        let proved = across(key, pin!(self.set_item(key, item))).await;
+    pub(crate) async fn set_and_prove(
+        self: &Arc<Self>,
+        key: &Key,
+        item: Item,
+        share: &Arc<Share>,
+    ) -> Proved {
+        let proved = across(key, pin!(self.set_item(key, item, share))).await;
         proved.unwrap_or_else(|altered| Err(self.report_altered(altered).message()))
     }
 
-    async fn set_item(self: &Arc<Self>, key: &Key, item: Item) -> Proved {
+    async fn set_item(self: &Arc<Self>, key: &Key, item: Item, share: &Arc<Share>) -> Proved {
         let (mode, cost, own_key) = (Mode::Set, cost(key, item.data.len()), key.clone());
         let prove = |tx: &mut Transaction| tx.prove_when_sealed(own_key);
         let fail = |fault: Fault| self.report(key, &fault).message();
-        let ran = self.run_proved(key, Op::Store(Store { mode, item }), cost, prove);
+        let ran = self.run_proved(key, Op::Store(Store { mode, item }), (cost, share), prove);
         let (answer, proving) = ran.await.map_err(fail)?;
         self.stats.tally(Tally::Set, key, &answer);
         if answer.map_err(Failure::message)?.status != Status::Done {

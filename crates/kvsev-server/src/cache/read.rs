@@ -1,76 +1,180 @@
-//! Answers reads from the sealed version. The store groups them with those of other connections.
+//! Answers reads from the sealed version. Under a lease nothing waits, and so nothing is hashed.
 
+use std::cell::Cell;
 use std::pin::pin;
 
-use super::Cache;
+use kvsev::Look;
+
+use super::execute::Step;
 use super::failure::Fault;
+use super::{Cache, Caller};
+use crate::budget::Share;
+use crate::clock::Time;
 use crate::command::{Answer, Command, Effect, Op, Status, Work, decide};
-use crate::held::{Altered, Held, across};
+use crate::held::{Altered, Digest, Held, across, sum};
 use crate::item::{Cutoff, Item};
 
-/// A key's record, and the cut-off of the same version of the store.
-pub(crate) type Found = Result<Option<(Vec<u8>, Cutoff)>, Fault>;
+/// One look takes no more, so that no commit waits long for it.
+const MOST_KEYS: usize = 256;
+const MOST_BYTES: usize = 256 << 10;
+/// So many lookups overlap their cache misses.
+pub(super) const WARMED: usize = 16;
+
+/// A key's record, with the cut-off of the same version of the store, and its slot.
+pub(crate) type Found = Result<Option<(Vec<u8>, (Cutoff, Option<u32>))>, Fault>;
+
+thread_local! {
+    /// The last cut-off that this worker has proved, and a digest that binds it to its root.
+    static PROVED: Cell<(Cutoff, Digest)> = Cell::default();
+}
+
+fn cutoff_in(look: &Look<'_>) -> Result<Cutoff, Fault> {
+    let (root, (cutoff, digest)) = (look.root(), PROVED.get());
+    let bind = |cutoff: Cutoff| sum(&(root.as_bytes(), cutoff));
+    if bind(cutoff) == digest {
+        return Ok(cutoff);
+    }
+    let cutoff = Cutoff::decode(look.get(Cutoff::KEY)?)?;
+    PROVED.set((cutoff, bind(cutoff)));
+    Ok(cutoff)
+}
+
+/// The length that an item's data seems to have, wherever it lies.
+pub(super) fn data_len(record: &[u8]) -> usize {
+    Item::without_data(record).map_or(record.len(), |(_, len)| len)
+}
 
 impl Cache {
-    /// Answers the first `count` commands, which are reads. It stops at one that needs a job.
-    pub(super) async fn read(&self, count: usize, work: &mut Work) -> Result<(), Altered> {
-        let (mut found, mut step) = (Held::default(), count);
-        while found.len() < count {
-            let commands = &work.commands;
-            let keys = (found.len()..count).take(step);
-            let keys = keys.map_while(|at| commands.get(at).ok()?.as_read());
-            let mut keys = Vec::from_iter(keys.map(|(key, _)| &key[..]));
-            let asked = keys.len();
-            if asked == 0 {
-                break;
-            }
-            keys.push(Cutoff::KEY);
-            let reading = self.store.get_many_async(&keys);
-            let records = across((&mut *work, &mut found), reading).await?;
-            let read = records
-                .map_err(Fault::from)
-                .and_then(|mut records| Ok((Cutoff::decode(records.pop().flatten())?, records)));
-            match read {
-                Ok((cutoff, records)) => (records.into_iter())
-                    .for_each(|record| found.push(Ok(record.map(|record| (record, cutoff))))),
-                // One damaged key fails a whole read.
-                Err(fault) if fault.is_damage() && asked > 1 => step = 1,
-                Err(fault) => (0..asked).for_each(|_| found.push(Err(fault.clone()))),
-            }
+    /// Whether the sealed version can answer `command`.
+    pub(super) fn is_read(&self, command: &Command) -> bool {
+        let is_settled = |key: &[u8]| self.early.as_ref().is_none_or(|e| e.fate(key).is_none());
+        command.as_read().is_some_and(|(key, _)| is_settled(key))
+    }
+
+    /// Answers some of the reads at the front. It stops at one that needs a job.
+    pub(super) async fn read(&self, work: &mut Work, caller: &mut Caller) -> Result<Step, Altered> {
+        let mut heard = None;
+        let (mut found, step) = loop {
+            let look = |look: Look<'_>| self.look_up(&look, &work.commands, &caller.share);
+            let fault = match self.store.try_look(heard, look) {
+                Ok(Some(seen)) => break seen,
+                Ok(None) => {
+                    let hearing = Box::pin(caller.in_time(self.store.hear()));
+                    heard = match across(&mut *work, hearing).await? {
+                        Ok(Ok(heard)) => Some(heard),
+                        Ok(Err(error)) => return Ok(self.fail_reads(work, &error.into())),
+                        Err(overdue) => return Ok(self.fail_reads(work, &overdue)),
+                    };
+                    continue;
+                }
+                Err(error) => error.into(),
+            };
+            return Ok(self.fail_reads(work, &fault));
+        };
+        if found.is_empty() {
+            return Ok(step);
         }
         if let Some(tier) = &self.tier {
-            found = across(&mut *work, pin!(tier.fill(found))).await?;
+            found = match across(&mut *work, pin!(caller.in_time(tier.fill(found)))).await? {
+                Ok(found) => found,
+                Err(overdue) => return Ok(self.fail_reads(work, &overdue)),
+            };
         }
+        caller.renew_deadline();
+        let now = self.now();
         while !found.is_empty() {
             let found = found.pop().unwrap_or_else(|altered| Err(altered.into()));
             let answer = match work.commands.get(0) {
-                Ok(command) => self.answer_read(command, found),
+                Ok(command) => self.answer_read(command, found, now),
                 Err(altered) => Some(Err(self.report_altered(altered))),
             };
-            let Some(answer) = answer else { break };
+            let Some(answer) = answer else {
+                return Ok(Step::NeedsJob);
+            };
             work.answers.push(answer);
             work.commands.skip();
         }
-        Ok(())
+        Ok(Step::Done)
+    }
+
+    /// What the first commands find, and why there is no more.
+    fn look_up(
+        &self,
+        look: &Look<'_>,
+        commands: &Held<Command>,
+        share: &Share,
+    ) -> (Held<Found>, Step) {
+        let (mut found, mut cutoff, mut bytes) = (Held::default(), None, 0);
+        while found.len() < commands.len().min(MOST_KEYS) && bytes < MOST_BYTES {
+            let at = found.len();
+            if at % WARMED == 0 && commands.len() > at + 1 {
+                let coming = commands.hints().range(at..).take(WARMED);
+                (look.hints()).warm(coming.map_while(|it| Some(&it.as_read()?.0[..])));
+            }
+            let key = match commands.get(at) {
+                Ok(command @ Command::Item(key, _)) if self.is_read(command) => key,
+                _ => break,
+            };
+            let record = match look.get(key) {
+                Ok(Some(record)) => record,
+                other => {
+                    found.push(other.map(|_| None).map_err(Fault::from));
+                    continue;
+                }
+            };
+            // Only what may come to wait counts, and the lookup has just warmed the hint.
+            let len = data_len(&record);
+            if !share.try_add(len) {
+                return (found, Step::NeedsRoom(len));
+            }
+            bytes += len;
+            let slot = look.hints().find(key).map(|hint| hint.slot);
+            let cutoff = cutoff.get_or_insert_with(|| cutoff_in(look)).clone();
+            found.push(cutoff.map(|cutoff| Some((record, (cutoff, slot)))));
+        }
+        (found, Step::NeedsJob)
+    }
+
+    /// Fails the reads at the front.
+    fn fail_reads(&self, work: &mut Work, fault: &Fault) -> Step {
+        let reads = work.commands.hints().iter().take(MOST_KEYS);
+        for _ in 0..reads.take_while(|it| self.is_read(it)).count().max(1) {
+            let key = work.commands.hints().front().map(Command::key);
+            (work.answers).push(Err(self.report(key.unwrap_or_default(), fault)));
+            work.commands.skip();
+        }
+        Step::Done
     }
 
     /// There is no answer if the read changes its item, or if the tier did not give its data.
-    fn answer_read(&self, command: &Command, found: Found) -> Option<Answer> {
-        let ((key, fetch), now) = (command.as_read()?, self.now());
-        let decode = |(record, cutoff): (Vec<u8>, Cutoff)| -> Result<_, Fault> {
-            Ok(self.if_alive(Item::decode(record)?, cutoff, now))
+    fn answer_read(&self, command: &Command, found: Found, now: Time) -> Option<Answer> {
+        let Command::Item(key, op @ Op::Fetch(fetch)) = command else {
+            return None;
         };
-        let old = match found.and_then(|found| found.map_or(Ok(None), decode)) {
-            Ok(Some(Item { in_tier: true, .. })) => return None,
-            Ok(old) => old,
+        let decode = |(record, (cutoff, slot))| -> Result<_, Fault> {
+            Ok((self.if_alive(Item::decode(record)?, cutoff, now), slot))
+        };
+        let (mut item, slot) = match found.and_then(|found| found.map_or(Ok((None, None)), decode))
+        {
+            Ok((Some(Item { in_tier: true, .. }), _)) => return None,
+            Ok(found) => found,
             Err(fault) => return Some(Err(self.report(key, &fault))),
         };
-        let (mut outcome, effect) =
-            decide(Op::Fetch(fetch.clone()), old, self.context(key, 0, now));
-        if effect == Effect::None && outcome.status == Status::Done {
-            let len = outcome.item.data.len();
-            outcome.recency = self.ledger.lock().hit(key, len, !fetch.unnoticed, now);
+        let (mut outcome, Effect::None) =
+            decide(op, &mut item, self.context(key, 0, now), &|_| true)
+        else {
+            return None;
+        };
+        if let Some(item) = item.filter(|_| outcome.status == Status::Done) {
+            if let Some(slot) = slot {
+                // Loading the note is a cache miss, and only the meta commands show it.
+                if fetch.claims_stale || fetch.unnoticed {
+                    outcome.recency = self.reads.recency(slot, &item, now);
+                }
+                (!fetch.unnoticed).then(|| self.reads.note(slot, &item, now));
+            }
+            outcome.item.data = if fetch.is_bare { Vec::new() } else { item.data };
         }
-        (effect == Effect::None).then_some(Ok(outcome))
+        Some(Ok(outcome))
     }
 }

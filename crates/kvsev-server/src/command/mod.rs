@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 pub(crate) use self::rules::{Context, Effect, decide};
 use crate::clock::Time;
 use crate::held::{Held, Hold, Sum};
-use crate::item::{Item, Key};
+use crate::item::{Cutoff, Item, Key};
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub(crate) enum Command {
@@ -48,6 +48,8 @@ pub(crate) struct Fetch {
     pub(crate) claims_stale: bool,
     /// Leaves the item's recency alone.
     pub(crate) unnoticed: bool,
+    /// Its reply has none of the item's data.
+    pub(crate) is_bare: bool,
     /// The client's choice of a CAS id, if the item is created.
     pub(crate) new_cas: Option<u64>,
 }
@@ -57,6 +59,13 @@ impl Fetch {
         Self {
             steps: expires.map(Step::Touch).into_iter().collect(),
             ..Self::default()
+        }
+    }
+
+    pub(crate) fn bare(self) -> Self {
+        Self {
+            is_bare: true,
+            ..self
         }
     }
 
@@ -134,14 +143,14 @@ impl Op {
         matches!(self, Self::Store(store) if store.mode == Mode::Set)
     }
 
-    /// Whether the old item's data goes on, into the reply or into the new item.
-    pub(crate) fn carries_old_data(&self) -> bool {
+    /// Whether the new item's data is made from the old one's.
+    pub(crate) fn changes_old_data(&self) -> bool {
         match self {
             Self::Store(store) | Self::StoreWith(store, _) => {
                 matches!(store.mode, Mode::Append | Mode::Prepend)
             }
-            Self::Delete(delete) => delete.invalidate && delete.tombstone.is_none(),
-            Self::Fetch(_) | Self::Count(_) => true,
+            Self::Count(_) => true,
+            Self::Fetch(_) | Self::Delete(_) => false,
         }
     }
 
@@ -158,6 +167,26 @@ impl Op {
 }
 
 impl Command {
+    /// A flush has the cut-off's.
+    pub(crate) fn key(&self) -> &[u8] {
+        match self {
+            Self::Item(key, _) => key,
+            Self::Flush(_) => Cutoff::KEY,
+        }
+    }
+
+    /// Whether it does away with whatever its keys held, unseen.
+    pub(crate) fn is_blind(&self) -> bool {
+        match self {
+            Self::Item(_, op) => op.is_blind(),
+            Self::Flush(time) => time.is_none(),
+        }
+    }
+
+    pub(crate) fn may_write(&self) -> bool {
+        (self.as_read()).is_none_or(|(_, fetch)| fetch.claims_stale || !fetch.steps.is_empty())
+    }
+
     /// The key and the request of a fetch that most likely changes nothing.
     pub(crate) fn as_read(&self) -> Option<(&Key, &Fetch)> {
         match self {
@@ -196,9 +225,11 @@ pub(crate) struct Recency {
 #[derive(Debug, Default, PartialEq, Hash)]
 pub(crate) struct Outcome {
     pub(crate) status: Status,
-    /// The item as the command left it, if the status is `Done`.
+    /// The item as the command left it, if the status is `Done`. It has its data only for a reply that shows that.
     pub(crate) item: Item,
-    /// A counter's new value, or the new length after an append or a prepend.
+    /// The length of that data.
+    pub(crate) len: usize,
+    /// A counter's new value.
     pub(crate) number: u64,
     /// The expiry at [`Step::ShowExpiry`].
     pub(crate) shown_expiry: Time,
@@ -212,15 +243,6 @@ impl From<Status> for Outcome {
     fn from(status: Status) -> Self {
         Self {
             status,
-            ..Self::default()
-        }
-    }
-}
-
-impl From<Item> for Outcome {
-    fn from(item: Item) -> Self {
-        Self {
-            item,
             ..Self::default()
         }
     }

@@ -1,8 +1,8 @@
 //! What each command does to one item, by memcached's rules.
 
-use super::{Count, Delete, Extras, Fetch, Mode, Op, Outcome, Status, Step, Steps, Store, creates};
+use super::{Count, Delete, Fetch, Mode, Op, Outcome, Status, Step, Steps, Store, creates};
 use crate::clock::{NEVER, Time};
-use crate::item::{Item, nominal_size};
+use crate::item::{Item, TRAILER_LEN, nominal_size};
 use crate::number;
 
 #[derive(Clone, Copy)]
@@ -22,32 +22,57 @@ impl Context {
     }
 }
 
-/// What must happen in the store before an outcome may be told.
+/// What a command has done to its key's item.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Effect {
     None,
-    /// The outcome's item takes the key's place.
+    /// There is a new one.
     Put,
-    /// The outcome's item is the old one, amended.
+    /// It is the old one, amended.
     Amend,
     Remove,
 }
 
-type Decision = (Outcome, Effect);
+/// A refusal has changed nothing.
+type Decision = Result<(Outcome, Effect), Status>;
 
-/// `old` is the key's item, if it has a live one.
-pub(crate) fn decide(op: Op, old: Option<Item>, context: Context) -> Decision {
-    match op {
-        Op::Fetch(request) => fetch(&request, old, context.choosing(request.new_cas)),
-        Op::Store(request) => store(request, old, context),
-        Op::StoreWith(request, extras) => store_with(request, extras, old, context),
-        Op::Delete(request) => delete(&request, old, context.choosing(request.new_cas)),
-        Op::Count(request) => count(&request, old, context.choosing(request.new_cas)),
+/// A key's live item, which commands change in place, and whether there is memory for so much data.
+struct Place<'a>(&'a mut Option<Item>, &'a dyn Fn(usize) -> bool);
+
+impl Place<'_> {
+    fn put(&mut self, item: Item) -> Result<&mut Item, Status> {
+        self.1(item.data.len())
+            .then_some(())
+            .ok_or(Status::NoMemory)?;
+        Ok(self.0.insert(item))
     }
 }
 
-fn refuse(status: Status) -> Decision {
-    (status.into(), Effect::None)
+/// Carries `op` out on `item`. The outcome has none of the item's data.
+pub(crate) fn decide(
+    op: &Op,
+    item: &mut Option<Item>,
+    context: Context,
+    fits: &dyn Fn(usize) -> bool,
+) -> (Outcome, Effect) {
+    let place = Place(item, fits);
+    let decision = match op {
+        Op::Fetch(request) => fetch(request, place, context.choosing(request.new_cas)),
+        Op::Store(request) => store(request, None, place, context),
+        Op::StoreWith(request, extras) => store(
+            request,
+            extras.create,
+            place,
+            context.choosing(extras.new_cas),
+        ),
+        Op::Delete(request) => delete(request, item, context.choosing(request.new_cas)),
+        Op::Count(request) => count(request, place, context.choosing(request.new_cas)),
+    };
+    let (mut outcome, effect) = decision.unwrap_or_else(|status| (status.into(), Effect::None));
+    if let (Status::Done, Some(item)) = (outcome.status, item) {
+        (outcome.item, outcome.len) = (item.with_data(Vec::new()), item.data_len());
+    }
+    (outcome, effect)
 }
 
 fn fresh(data: Vec<u8>, context: Context) -> Item {
@@ -69,8 +94,8 @@ fn successor(old: &Item, data: Vec<u8>, context: Context) -> Item {
 }
 
 /// Returns whether a step asks for the item's refill.
-fn take_steps(steps: &Steps, outcome: &mut Outcome) -> bool {
-    let (item, mut refill) = (&mut outcome.item, false);
+fn take_steps(steps: &Steps, item: &mut Item, outcome: &mut Outcome) -> bool {
+    let mut refill = false;
     for &step in steps {
         match step {
             Step::Touch(expires) => item.expires = expires,
@@ -83,17 +108,20 @@ fn take_steps(steps: &Steps, outcome: &mut Outcome) -> bool {
     refill
 }
 
-fn fetch(request: &Fetch, old: Option<Item>, context: Context) -> Decision {
-    let created = old.is_none();
-    if created && !creates(&request.steps) {
-        return refuse(Status::NotFound);
-    }
-    let mut outcome = Outcome::from(old.unwrap_or_else(|| fresh(Vec::new(), context)));
-    outcome.created = created;
-    let old_expiry = outcome.item.expires;
-    let expires_soon = take_steps(&request.steps, &mut outcome);
+fn fetch(request: &Fetch, mut place: Place<'_>, context: Context) -> Decision {
+    let created = place.0.is_none();
+    let item = match place.0 {
+        Some(item) => item,
+        None if creates(&request.steps) => place.put(fresh(Vec::new(), context))?,
+        None => return Err(Status::NotFound),
+    };
+    let mut outcome = Outcome {
+        created,
+        ..Outcome::default()
+    };
+    let old_expiry = item.expires;
+    let expires_soon = take_steps(&request.steps, item, &mut outcome);
 
-    let item = &mut outcome.item;
     let needs_refill = created || expires_soon || (request.claims_stale && item.stale);
     outcome.claimed = needs_refill && !item.refill_claimed;
     item.refill_claimed |= needs_refill;
@@ -104,72 +132,75 @@ fn fetch(request: &Fetch, old: Option<Item>, context: Context) -> Decision {
     } else {
         Effect::None
     };
-    (outcome, effect)
+    Ok((outcome, effect))
 }
 
-fn store(Store { mode, mut item }: Store, old: Option<Item>, context: Context) -> Decision {
-    let expected = item.cas;
-    (item.cas, item.stored) = (context.cas, context.now);
-    match (mode, old) {
+/// With `create`, an append or a prepend makes a missing item with that expiry.
+fn store(
+    request: &Store,
+    create: Option<Time>,
+    mut place: Place<'_>,
+    context: Context,
+) -> Decision {
+    let (new, expected) = (&request.item, request.item.cas);
+    let mut item = Item {
+        data: Vec::new(),
+        cas: context.cas,
+        stored: context.now,
+        ..*new
+    };
+    match (request.mode, &mut *place.0) {
         (Mode::Set, _) | (Mode::Add, None) | (Mode::Replace, Some(_)) => {}
-        (Mode::Add, Some(_)) | (Mode::Replace | Mode::Append | Mode::Prepend, None) => {
-            return refuse(Status::NotStored);
-        }
-        (Mode::Swap | Mode::SwapOrStale, None) => return refuse(Status::NotFound),
+        (Mode::Add, Some(_)) | (Mode::Replace, None) => return Err(Status::NotStored),
+        (Mode::Append | Mode::Prepend, None) => item.expires = create.ok_or(Status::NotStored)?,
+        (Mode::Swap | Mode::SwapOrStale, None) => return Err(Status::NotFound),
         (Mode::Swap | Mode::SwapOrStale, Some(old)) if expected != 0 && expected == old.cas => {}
         (Mode::SwapOrStale, Some(old)) if expected != 0 && expected < old.cas => {
             item.expires = old.expires;
             item.stale = true;
             item.refill_claimed = old.refill_claimed;
         }
-        (Mode::Swap | Mode::SwapOrStale, Some(_)) => return refuse(Status::Exists),
+        (Mode::Swap | Mode::SwapOrStale, Some(_)) => return Err(Status::Exists),
         (Mode::Append | Mode::Prepend, Some(old)) => {
+            let len = old.data.len() + new.data.len();
             if expected != 0 && expected != old.cas {
-                return refuse(Status::Exists);
+                return Err(Status::Exists);
+            } else if nominal_size(context.key_len, old.flags, len) > context.max_item_size {
+                return Err(Status::NotStored);
+            } else if !place.1(len) {
+                return Err(Status::NoMemory);
             }
-            let len = old.data.len() + item.data.len();
-            if nominal_size(context.key_len, old.flags, len) > context.max_item_size {
-                return refuse(Status::NotStored);
-            }
-            let parts: [&[u8]; 2] = match mode {
-                Mode::Append => [&old.data, &item.data],
-                _ => [&item.data, &old.data],
+            let mut data = std::mem::take(&mut old.data);
+            let at = if request.mode == Mode::Append {
+                data.len()
+            } else {
+                0
             };
-            item = successor(&old, parts.concat(), context);
+            data.splice(at..at, new.data.iter().copied());
+            *old = successor(old, data, context);
+            return Ok((Outcome::default(), Effect::Put));
         }
     }
-    let number = item.data.len() as u64;
-    (
-        Outcome {
-            number,
-            ..item.into()
-        },
-        Effect::Put,
-    )
+    item.data.reserve_exact(new.data.len() + TRAILER_LEN);
+    item.data.extend_from_slice(&new.data);
+    place.put(item).map(|_| (Outcome::default(), Effect::Put))
 }
 
-fn store_with(mut request: Store, extras: Extras, old: Option<Item>, context: Context) -> Decision {
-    if let (Mode::Append | Mode::Prepend, Some(expires), None) = (request.mode, extras.create, &old)
-    {
-        (request.mode, request.item.expires) = (Mode::Add, expires);
-    }
-    store(request, old, context.choosing(extras.new_cas))
-}
-
-fn delete(request: &Delete, old: Option<Item>, context: Context) -> Decision {
-    let Some(mut item) = old else {
-        return refuse(Status::NotFound);
-    };
+fn delete(request: &Delete, old: &mut Option<Item>, context: Context) -> Decision {
+    let item = old.as_mut().ok_or(Status::NotFound)?;
     if request.cas.is_some_and(|cas| cas != item.cas) {
-        return refuse(Status::Exists);
+        return Err(Status::Exists);
     }
     let effect = match request.tombstone {
-        None if !request.invalidate => return (Status::Done.into(), Effect::Remove),
+        None if !request.invalidate => {
+            *old = None;
+            return Ok((Outcome::default(), Effect::Remove));
+        }
         None => Effect::Amend,
         Some(flags) => {
             // As in memcached, it keeps the CAS id of the value that it stands for.
             let cas = request.new_cas.map_or(item.cas, |_| context.cas);
-            item = Item {
+            *item = Item {
                 cas,
                 flags,
                 base64_key: item.base64_key,
@@ -182,29 +213,29 @@ fn delete(request: &Delete, old: Option<Item>, context: Context) -> Decision {
     if request.invalidate {
         (item.stale, item.refill_claimed, item.cas) = (true, false, context.cas);
     }
-    (item.into(), effect)
+    Ok((Outcome::default(), effect))
 }
 
-fn count(request: &Count, old: Option<Item>, context: Context) -> Decision {
+fn count(request: &Count, mut place: Place<'_>, context: Context) -> Decision {
     let digits = |number: u64| number.to_string().into_bytes();
-    let created = old.is_none();
-    let (number, item, effect) = match old {
+    let created = place.0.is_none();
+    let (number, item, effect) = match place.0 {
         None if creates(&request.steps) => {
-            let item = fresh(digits(request.initial), context);
+            let item = place.put(fresh(digits(request.initial), context))?;
             (request.initial, item, Effect::Put)
         }
-        None => return refuse(Status::NotFound),
-        Some(old) if old.data.is_empty() => return refuse(Status::NotANumber),
-        Some(old) if request.cas != 0 && request.cas != old.cas => return refuse(Status::Exists),
-        Some(mut old) => {
-            let number = match number::unsigned::<u64>(&old.data) {
-                Some(number) if request.down => number.saturating_sub(request.delta),
-                Some(number) => number.wrapping_add(request.delta),
-                None => return refuse(Status::NotANumber),
+        None => return Err(Status::NotFound),
+        Some(old) if old.data.is_empty() => return Err(Status::NotANumber),
+        Some(old) if request.cas != 0 && request.cas != old.cas => return Err(Status::Exists),
+        Some(old) => {
+            let number = match number::unsigned::<u64>(&old.data).ok_or(Status::NotANumber)? {
+                number if request.down => number.saturating_sub(request.delta),
+                number => number.wrapping_add(request.delta),
             };
             let mut data = digits(number);
             if data.len() > old.data.len() {
-                (number, successor(&old, data, context), Effect::Put)
+                let item = successor(old, data, context);
+                (number, place.put(item)?, Effect::Put)
             } else {
                 // memcached overwrites a number that fits, and pads it.
                 data.resize(old.data.len(), b' ');
@@ -213,8 +244,11 @@ fn count(request: &Count, old: Option<Item>, context: Context) -> Decision {
             }
         }
     };
-    let mut outcome = Outcome::from(item);
-    (outcome.number, outcome.created) = (number, created);
-    take_steps(&request.steps, &mut outcome);
-    (outcome, effect)
+    let mut outcome = Outcome {
+        number,
+        created,
+        ..Outcome::default()
+    };
+    take_steps(&request.steps, item, &mut outcome);
+    Ok((outcome, effect))
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
+use crate::errands::Errands;
 use crate::protocol::{Admin, AdminReply};
 use crate::server::Shared;
 use crate::stats::report::report;
@@ -31,7 +32,7 @@ pub(super) async fn administer(
         Admin::DumpKeys(_) => AdminReply::Line("ERROR"),
         Admin::MemoryLimit { mebibytes } => AdminReply::Line(set_limit(&shared, mebibytes)),
         Admin::RefreshCertificates => {
-            AdminReply::Line(tokio::task::spawn_blocking(move || refresh(&shared)).await?)
+            AdminReply::Line(Errands::start(1)?.run(move || refresh(&shared)).await)
         }
         Admin::Shutdown { .. } if !shared.config.allow_shutdown => {
             AdminReply::Line("SERVER_ERROR: shutdown not enabled")

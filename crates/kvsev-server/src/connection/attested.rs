@@ -5,14 +5,17 @@
 use std::io;
 use std::ops::RangeInclusive;
 use std::pin::pin;
+use std::sync::Arc;
 
-use kvsev::{Head, Proof};
+use kvsev::{AsyncStore, Head, Proof};
 use kvsev_client::wire::{self, GREETING, MAX_EARLIER_HEADS, Reply, Request, Stage};
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
 use tokio::time::timeout;
 
 use super::{Connection, READ_SIZE, unless_idle};
 use crate::attested::{SEND_DEADLINE, failed};
+use crate::budget::Share;
+use crate::cache::Fault;
 use crate::command::Failure;
 use crate::held::{Altered, across};
 use crate::item::{Item, Key, MAX_KEY_LEN, nominal_size};
@@ -70,7 +73,10 @@ impl Connection {
                 frame = unless_idle(&shared, self.receive()) => frame?,
             };
             self.presence.begin_request(shared.clock.now());
-            let (mut ration, client) = (Ok(None), Client(&shared, self.stream.tls()));
+            let (mut ration, client) = (
+                Ok(None),
+                Client(&shared, self.stream.tls(), &self.caller.share),
+            );
             let answering = async {
                 let request = frame.as_deref().map(Request::decode);
                 if let Some(Some(Request::SignedHead { since, .. })) = request {
@@ -84,7 +90,16 @@ impl Connection {
                     None => failed(TOO_LARGE),
                 }
             };
+            let answering = timeout(shared.config.deadline, answering);
             let reply = across(&mut self.session, pin!(answering)).await?;
+            let reply = reply.unwrap_or_else(|_| {
+                let failure = shared.cache.report(b"", &Fault::Overdue);
+                match frame.as_deref().and_then(Request::decode) {
+                    Some(Request::Set { .. }) => failed(Failure::Indeterminate.message()),
+                    _ => failed(failure.message()),
+                }
+            });
+            drop(frame);
             self.session.writer.fixed(&framed(&{ reply }));
             timeout(SEND_DEADLINE, self.send()).await??;
         }
@@ -103,6 +118,7 @@ impl Connection {
             let frame = frame.filter(|(length, _)| u32::from_be_bytes(**length) as usize == len);
             let frame = frame.ok_or(Altered)?.1.to_vec();
             self.session.input.advance(LENGTH + len);
+            self.session.input.compact(READ_SIZE);
             return Ok(Some(frame));
         }
         self.session.input.advance(LENGTH);
@@ -127,7 +143,11 @@ impl Connection {
 
 /// What answers one client's requests. Each is copied out of its frame before anything waits,
 /// except those whose answers the client checks against what it asked.
-struct Client<'a>(&'a Shared, Option<&'a rustls::ServerConnection>);
+struct Client<'a>(
+    &'a Shared,
+    Option<&'a rustls::ServerConnection>,
+    &'a Arc<Share>,
+);
 
 impl Client<'_> {
     async fn answer(&self, request: Request<'_>) -> Vec<u8> {
@@ -140,7 +160,7 @@ impl Client<'_> {
             }
             Request::Get { key } => {
                 let key = Key::from_slice(key);
-                match cache.prove(&key).await {
+                match cache.prove(&key, self.2).await {
                     Ok(answer) if !config.allow_dump => {
                         match cache.shows_live_item(&key, &answer) {
                             Ok(true) => proved(Ok(answer)),
@@ -166,7 +186,11 @@ impl Client<'_> {
                     expires,
                     ..Item::default()
                 };
-                proved(cache.set_and_prove(&Key::from_slice(key), item).await)
+                proved(
+                    cache
+                        .set_and_prove(&Key::from_slice(key), item, self.2)
+                        .await,
+                )
             }
             Request::SignedHead { nonce, since } => {
                 let signed = cache.store().signed_head_async(nonce, since).await;
@@ -180,8 +204,7 @@ impl Client<'_> {
     }
 
     async fn head(&self) -> io::Result<Head> {
-        let store = self.0.cache.store().clone();
-        let head = tokio::task::spawn_blocking(move || store.head()).await?;
+        let head = AsyncStore::from(self.0.cache.store().clone()).head().await;
         head.map_err(io::Error::other)
     }
 

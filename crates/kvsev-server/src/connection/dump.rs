@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kvsev::{AsyncRange, AsyncStore};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Connection;
+use crate::cache::{Cache, Fault};
 use crate::clock::{NEVER, Time};
-use crate::command::Failure;
+use crate::command::Recency;
 use crate::held::{Altered, across};
-use crate::item::{Cutoff, ForeignRecord, Item, nominal_size};
+use crate::item::{Cutoff, Item, nominal_size};
 use crate::protocol::{Admin, Dump, DumpForm, Reply, THE_CLASS};
 use crate::server::Shared;
-use crate::stats::Counter;
 
 /// Lines are sent once there are this many bytes of them.
 const PART_SIZE: usize = 64 << 10;
@@ -27,36 +27,6 @@ const PART_DEADLINE: Duration = Duration::from_secs(10);
 const TURN_DEADLINE: Duration = Duration::from_secs(2);
 /// memcached's limit.
 const LONGEST_CACHEDUMP: usize = 2 << 20;
-/// A failed dump keeps its turn this long, so that dumps cannot flood the log.
-const FAILURE_PAUSE: Duration = Duration::from_millis(50);
-
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error(transparent)]
-    Store(#[from] kvsev::Error),
-    #[error("integrity failure: a record is not one that this server writes")]
-    ForeignRecord,
-}
-
-impl From<ForeignRecord> for Fault {
-    fn from(_: ForeignRecord) -> Self {
-        Self::ForeignRecord
-    }
-}
-
-impl Fault {
-    fn report(&self, shared: &Shared) -> Failure {
-        tracing::error!("a dump of keys failed: {self}");
-        let (counter, failure) = match self {
-            Self::Store(kvsev::Error::Damaged(_)) | Self::ForeignRecord => {
-                (Counter::IntegrityFailures, Failure::Integrity)
-            }
-            Self::Store(_) => (Counter::StoreFailures, Failure::Unavailable),
-        };
-        shared.stats.count(counter);
-        failure
-    }
-}
 
 /// The lines for the items that are alive at the start.
 struct Listing {
@@ -86,7 +56,7 @@ impl Listing {
     }
 
     /// It is empty at the end.
-    async fn next_part(&mut self) -> Result<Vec<u8>, Fault> {
+    async fn next_part(&mut self, cache: &Cache) -> Result<Vec<u8>, Fault> {
         let mut part = Vec::new();
         while part.len() < PART_SIZE
             && !self.is_at_limit()
@@ -100,7 +70,13 @@ impl Listing {
             }
             let item = Item::decode(record)?;
             if !self.cutoff.is_dead(&item, self.now) {
-                let line = line(self.form, &key, &item);
+                let line = line(
+                    self.form,
+                    &key,
+                    &item,
+                    cache.recency(&key, &item, self.now),
+                    self.now,
+                );
                 (self.lines, self.bytes) = (self.lines + 1, self.bytes + line.len());
                 part.extend(line);
             }
@@ -109,22 +85,23 @@ impl Listing {
     }
 }
 
-fn line(form: DumpForm, key: &[u8], item: &Item) -> Vec<u8> {
+fn line(form: DumpForm, key: &[u8], item: &Item, recency: Recency, now: Time) -> Vec<u8> {
     let (len, expires) = (item.data_len(), item.expires);
     match form {
         DumpForm::Cache(_) => {
             format!("ITEM {} [{len} b; {expires} s]\r\n", key.escape_ascii()).into()
         }
         DumpForm::Meta => format!(
-            "key={} exp={} la={} cas={} fetch=no cls={THE_CLASS} size={} flags={} \n",
+            "key={} exp={} la={} cas={} fetch={} cls={THE_CLASS} size={} flags={} \n",
             percent_encoded(key),
             if expires == NEVER {
                 -1
             } else {
                 i64::from(expires)
             },
-            item.stored,
+            now.saturating_sub(recency.idle_seconds),
             item.cas,
+            if recency.fetched { "yes" } else { "no" },
             nominal_size(key.len(), item.flags, len),
             item.flags,
         )
@@ -187,13 +164,12 @@ impl Connection {
         self.session.writer.fixed(first.as_bytes());
         let mut listing = Listing::new(dump.form, &shared);
         loop {
-            let part = across(&mut self.session, pin!(listing.next_part())).await?;
-            match part {
+            let part = timeout(shared.config.deadline, listing.next_part(&shared.cache));
+            match (across(&mut self.session, pin!(part)).await?).unwrap_or(Err(Fault::Overdue)) {
                 Ok(part) if part.is_empty() => break,
                 Ok(part) => self.session.writer.fixed(&part),
                 Err(fault) => {
-                    let failure = fault.report(&shared);
-                    across(&mut self.session, pin!(sleep(FAILURE_PAUSE))).await?;
+                    let failure = shared.cache.report(b"", &fault);
                     return Ok(Err(format!("SERVER_ERROR {}", failure.message())));
                 }
             }

@@ -1,38 +1,39 @@
 //! One client: read what has come, carry it out as a batch, write the replies, and again.
 //!
-//! A connection reads nothing while it waits for the store or for its client, so what it holds is
-//! bounded by one pipeline, one unfinished request and one batch of replies. All of that is its
-//! [`Session`], which is [held](crate::held) at every wait.
+//! A connection reads nothing while it waits for the store or for its client. What it holds is one
+//! pipeline, one unfinished request and one batch of replies. All of that is its [`Session`], which is
+//! [held](crate::held) at every wait, and counts against the [budget](crate::budget).
 
 mod admin;
 mod attested;
 mod dump;
+mod pace;
 mod stream;
+mod transfer;
 
 use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use self::admin::administer;
+use self::pace::Pace;
 use self::stream::Stream;
-use crate::held::{Altered, Buffer, Hold, Sum, across, polling};
+use self::transfer::READ_SIZE;
+use crate::cache::Caller;
+use crate::held::{Altered, Buffer, Hold, Sum, across};
 use crate::item::Key;
 use crate::listener::Client;
 use crate::protocol::{Admin, Parser, Pipeline, Reply, Writer};
 use crate::server::Shared;
-use crate::stats::{Activity, Counter, Presence};
+use crate::stats::{Counter, Presence};
 
-const READ_SIZE: usize = 16 << 10;
 /// Replies are sent once there are this many bytes of them, even in the middle of a batch.
 const WRITE_SIZE: usize = 256 << 10;
-/// Replies that have waited are checked and sent so many bytes at a time.
-const CHECKED_SIZE: usize = 64 << 10;
 /// How long a closing connection reads on, so that a reset does not destroy its last replies.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -40,6 +41,8 @@ struct Connection {
     shared: Arc<Shared>,
     stream: Box<dyn Stream>,
     session: Session,
+    caller: Caller,
+    pace: Pace,
     presence: Presence,
     /// Whether the client may have only a part of a reply.
     is_sending: bool,
@@ -83,6 +86,8 @@ pub(crate) async fn serve(client: Client, shared: Arc<Shared>) {
             pipeline: Pipeline::default(),
             writer: Writer::default(),
         },
+        caller: shared.cache.caller(),
+        pace: Pace::default(),
         shared,
         stream,
         presence,
@@ -91,7 +96,7 @@ pub(crate) async fn serve(client: Client, shared: Arc<Shared>) {
     match connection.run_any().await {
         Ok(()) => {
             tracing::debug!(peer, "closed");
-            connection.close().await;
+            connection.into_closing().await;
         }
         Err(error) => tracing::debug!(peer, %error, "dropped"),
     }
@@ -114,57 +119,50 @@ impl Connection {
             parser.parse(input, now, pipeline)?;
 
             let is_full = pipeline.is_full();
-            if !is_full && std::mem::take(&mut more_waits) {
+            if let Some(more) = pipeline.wish()
+                && self.has_spare_room(more)
+            {
+                self.session.pipeline.widen(more);
+            } else if !is_full && std::mem::take(&mut more_waits) {
                 // What has arrived already can share a seal with what came before it.
-                let read = |context: &mut Context<'_>| {
-                    Poll::Ready(poll_read(&mut self.stream, input, &shared, context))
-                };
-                let read = std::future::poll_fn(read).await;
-                more_waits = matches!(read, Poll::Ready(Ok(READ_SIZE..)));
-            } else if !pipeline.replies.is_empty() {
+                more_waits = self.read_ahead().await;
+            } else if !self.session.pipeline.replies.is_empty() {
                 self.presence.begin_request(now);
                 let flow = self.answer().await?;
+                self.session.pipeline.reset();
                 self.send().await?;
                 if flow.is_break() || shared.is_stopping() {
                     return Ok(());
                 }
-                self.session.pipeline.reset();
                 if is_full {
                     shared.stats.count(Counter::ConnYields);
                     across(&mut self.session, pin!(tokio::task::yield_now())).await?;
                 }
             } else {
-                let len = tokio::select! {
+                let read = tokio::select! {
                     biased;
-                    len = unless_idle(&shared, self.read()) => len?,
-                    () = &mut stopping => 0,
+                    read = unless_idle(&shared, self.read()) => read,
+                    () = &mut stopping => Ok(0),
                 };
-                if len == 0 {
-                    return Ok(());
+                match read {
+                    Ok(0) => return Ok(()),
+                    Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+                        self.session.parser.give_up(&mut self.session.pipeline);
+                    }
+                    read => more_waits = read? >= READ_SIZE,
                 }
-                more_waits = len >= READ_SIZE;
             }
         }
     }
 
-    /// This can be cancelled without losing anything.
-    async fn read(&mut self) -> io::Result<usize> {
-        self.presence
-            .note(match self.session.parser.awaits_value() {
-                true => Activity::Receiving,
-                false => Activity::Waiting,
-            });
-        let read = |session: &mut &mut Session, context: &mut Context<'_>| {
-            poll_read(&mut self.stream, &mut session.input, &self.shared, context)
-        };
-        polling(&mut self.session, read).await?
-    }
-
     /// Answers all of the pipeline, unless the connection is to end.
     async fn answer(&mut self) -> io::Result<ControlFlow<()>> {
-        while !self.session.pipeline.replies.is_empty() {
-            let flow = match self.session.pipeline.replies.hints().front() {
-                Some(Reply::Admin(Admin::DumpKeys(_), _)) => Box::pin(self.dump()).await?,
+        while let Some(next) = self.session.pipeline.replies.hints().front() {
+            let flow = match next {
+                Reply::Admin(Admin::DumpKeys(_), _) => Box::pin(self.dump()).await?,
+                Reply::Answer { .. } if self.session.pipeline.work.answers.is_empty() => {
+                    self.execute().await.map(Continue)?
+                }
                 _ => self.session.reply(&self.shared).await?,
             };
             if flow.is_break() {
@@ -177,25 +175,31 @@ impl Connection {
         Ok(Continue(()))
     }
 
-    async fn send(&mut self) -> io::Result<()> {
-        let len = self.session.writer.output().rest().len();
-        if len == 0 {
-            return Ok(());
-        }
-        self.shared.stats.add(Counter::BytesWritten, len);
-        self.is_sending = true;
-        let send = |session: &mut &mut Session, context: &mut Context<'_>| {
-            let sent = poll_send(&mut self.stream, session.writer.output(), context);
-            if sent.is_pending() {
-                self.presence.note(Activity::Sending);
+    /// Has the cache answer the next commands.
+    async fn execute(&mut self) -> io::Result<()> {
+        loop {
+            let (session, cache) = (&mut self.session, &self.shared.cache);
+            let Pipeline {
+                work,
+                replies,
+                keys,
+                ..
+            } = &mut session.pipeline;
+            let later = (&mut session.input, &mut session.parser);
+            let held = (later, (&mut session.writer, (replies, keys)));
+            let Some(lack) = across(held, pin!(cache.execute(work, &mut self.caller))).await??
+            else {
+                return Ok(());
+            };
+            // Earlier replies give their room back.
+            self.send().await?;
+            let share = Arc::clone(&self.caller.share);
+            let waiting = Box::pin(self.caller.in_time(share.make_room(lack)));
+            if across(&mut self.session, waiting).await?.is_err() {
+                self.shared.cache.refuse(&mut self.session.pipeline.work);
+                return Ok(());
             }
-            sent
-        };
-        let send = polling(&mut self.session, send);
-        unless_idle(&self.shared, async { send.await? }).await?;
-        self.is_sending = false;
-        self.session.writer.output().compact(READ_SIZE);
-        Ok(())
+        }
     }
 
     /// If the session was altered, the client gets `last_words` in place of all that it waits for.
@@ -210,11 +214,12 @@ impl Connection {
         timeout(LINGER, self.stream.write_all(&last_words)).await?
     }
 
-    async fn close(self) {
+    /// Its memory is given back at once.
+    fn into_closing(self) -> impl Future<Output = ()> {
         let Self {
             mut stream, shared, ..
         } = self;
-        let close = async {
+        let close = async move {
             stream.shutdown().await?;
             if !shared.is_stopping() {
                 tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
@@ -222,7 +227,7 @@ impl Connection {
             io::Result::Ok(())
         };
         // The connection ends either way.
-        let _ = timeout(LINGER, close).await;
+        async { _ = timeout(LINGER, close).await }
     }
 }
 
@@ -236,12 +241,6 @@ impl Session {
             keys,
             ..
         } = &mut self.pipeline;
-        if work.answers.is_empty() && matches!(replies.hints().front(), Some(Reply::Answer { .. }))
-        {
-            let later = (&mut self.input, &mut self.parser);
-            let held = (later, (&mut *writer, (&mut *replies, &mut *keys)));
-            across(held, pin!(cache.execute(work))).await??;
-        }
         match replies.pop()? {
             Reply::Answer { style, tally } => {
                 let (key, answer) = match (keys.pop(), cache.next_answer(&mut work.answers)) {
@@ -260,7 +259,7 @@ impl Session {
             Reply::EndOfValues => writer.end_of_values(),
             Reply::Count(counter) => shared.stats.count(counter),
             Reply::Admin(request, style) => {
-                let done = pin!(administer(request, Arc::clone(shared)));
+                let done = Box::pin(administer(request, Arc::clone(shared)));
                 match across((&mut *self, &style), done).await?? {
                     Continue(reply) => self.writer.admin(&style, &reply),
                     Break(()) => return Ok(Break(())),
@@ -270,40 +269,6 @@ impl Session {
         }
         Ok(Continue(()))
     }
-}
-
-fn poll_read(
-    stream: &mut Box<dyn Stream>,
-    input: &mut Buffer,
-    shared: &Shared,
-    context: &mut Context<'_>,
-) -> Poll<io::Result<usize>> {
-    input.compact(2 * READ_SIZE);
-    let (before, bytes) = (input.rest().len(), input.end());
-    bytes.reserve(READ_SIZE);
-    ready!(pin!(stream.read_buf(bytes)).poll(context))?;
-    stream.take_decrypted(bytes);
-    shared.stats.add(Counter::BytesRead, bytes.len() - before);
-    Poll::Ready(Ok(bytes.len() - before))
-}
-
-fn poll_send(
-    stream: &mut Box<dyn Stream>,
-    output: &mut Buffer,
-    context: &mut Context<'_>,
-) -> Poll<io::Result<()>> {
-    let mut stream = Pin::new(stream);
-    while !output.rest().is_empty() {
-        match ready!(
-            stream
-                .as_mut()
-                .poll_write(context, output.check(CHECKED_SIZE)?)
-        )? {
-            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-            sent => output.advance(sent),
-        }
-    }
-    stream.poll_flush(context)
 }
 
 async fn unless_idle<T>(shared: &Shared, io: impl Future<Output = io::Result<T>>) -> io::Result<T> {

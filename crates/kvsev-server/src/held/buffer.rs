@@ -69,6 +69,14 @@ impl Buffer {
         }
     }
 
+    /// The bytes that it holds, after a [`compact`](Self::compact) if that is cheap for what it frees.
+    pub(crate) fn weigh(&mut self, kept: usize) -> usize {
+        if self.used >= self.rest().len() {
+            self.compact(kept);
+        }
+        self.bytes.len()
+    }
+
     pub(crate) fn into_rest(mut self) -> Result<Vec<u8>, Altered> {
         self.check(usize::MAX)?;
         self.compact(usize::MAX);

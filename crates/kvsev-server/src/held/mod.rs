@@ -10,18 +10,19 @@
 mod buffer;
 mod queue;
 
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::hint::black_box;
 use std::io;
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::task::{Context, Poll};
 
-use sha2::{Digest as _, Sha256};
+use siphasher::sip128::{Hasher128, SipHasher24};
 
 pub(crate) use self::buffer::Buffer;
 pub(crate) use self::queue::Held;
 
-pub(crate) type Digest = [u8; 32];
+pub(crate) type Digest = [u8; 16];
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 #[error("integrity failure: a request or its answer changed while it waited")]
@@ -39,20 +40,14 @@ impl From<Altered> for io::Error {
     }
 }
 
-/// SHA-256 of the encoding that [`Hash`] gives, which has every field and is free of prefixes.
-#[derive(Default)]
-pub(crate) struct Sum(Sha256);
+/// The hasher of every digest. It takes the encoding that [`Hash`] gives, which has every field and is
+/// free of prefixes. As for the store's leases, SipHash under a secret key is the MAC for short notes.
+pub(crate) type Sum = SipHasher24;
 
-impl Hasher for Sum {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        let digest = self.0.clone().finalize();
-        (digest.iter()).fold(0, |short, &byte| short << 8 | u64::from(byte))
-    }
-}
+static KEYED: LazyLock<Sum> = LazyLock::new(|| {
+    let secret = RandomState::new();
+    Sum::new_with_keys(secret.hash_one(0), secret.hash_one(1))
+});
 
 /// Something that can be made ready for a wait.
 pub(crate) trait Hold {
@@ -81,9 +76,9 @@ impl<A: Hold, B: Hold> Hold for (A, B) {
 }
 
 pub(crate) fn sum(mut held: impl Hold) -> Digest {
-    let mut sum = Sum::default();
+    let mut sum = *KEYED;
     held.hold(&mut sum);
-    sum.0.finalize().into()
+    sum.finish128().as_bytes()
 }
 
 /// Makes a call that may block.
@@ -106,7 +101,7 @@ pub(crate) fn polling<H: Hold, T>(
     mut poll: impl FnMut(&mut H, &mut Context<'_>) -> Poll<T>,
 ) -> impl Future<Output = Result<T, Altered>> {
     // Noise could turn an `Option` into `None`.
-    const NOT_YET: Digest = [0; 32];
+    const NOT_YET: Digest = [0; 16];
     let mut kept = NOT_YET;
     std::future::poll_fn(move |context| {
         if kept != NOT_YET && kept != sum(&mut held) {

@@ -97,6 +97,11 @@ impl<T: Hash + 'static> Held<T> {
         }
     }
 
+    /// What a digest must cover, beside the items' own, while they are lent out.
+    pub(crate) fn extent(&self) -> impl Hash + use<T> {
+        (self.front, self.len(), self.digests.len())
+    }
+
     /// Takes out the first items, with their bindings.
     pub(crate) fn split_front(&mut self, count: usize) -> Self {
         let (count, front) = (count.min(self.len()), self.front);
@@ -111,7 +116,7 @@ impl<T: Hash + 'static> Held<T> {
 
     /// Gives back the memory of a burst.
     pub(crate) fn shrink(&mut self) {
-        const KEPT: usize = 32;
+        const KEPT: usize = 16;
         self.items.shrink_to(KEPT);
         self.digests.shrink_to(KEPT);
     }

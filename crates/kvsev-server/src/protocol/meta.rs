@@ -44,8 +44,6 @@ pub(crate) struct Shape {
     now: Time,
     /// The CAS id of a value that the client of an `mg` has already.
     known_cas: Option<u64>,
-    /// The length that an `ms` leaves, unless that depends on the old item.
-    new_len: Option<usize>,
 }
 
 /// A request's key and the arguments of its flags.
@@ -145,7 +143,7 @@ impl Parser {
                 let key = checked_key(line)?;
                 let len = value_len(line.words.get(2).ok_or(BAD_FORMAT)?)?;
                 let upload = set(key, len, line).inspect_err(|_| self.skip_value(len))?;
-                self.expect_value(upload, true, pipeline);
+                self.expect_value(upload, pipeline);
                 return Ok(());
             }
             b'n' => {
@@ -174,6 +172,7 @@ fn get(line: &Line<'_>) -> Result<(Command, Style), Refusal> {
         steps: std::mem::take(&mut flags.steps),
         claims_stale: true,
         unnoticed: flags.shape.has(b'u'),
+        is_bare: !flags.shape.has(b'v'),
         new_cas: flags.new_cas,
     };
     flags.shape.known_cas = flags.cas;
@@ -181,7 +180,7 @@ fn get(line: &Line<'_>) -> Result<(Command, Style), Refusal> {
 }
 
 fn set(key: Key, len: usize, line: &Line<'_>) -> Result<Upload, Refusal> {
-    let mut flags = Flags::parse(Verb::Set, key, &line.words[3..], line)?;
+    let flags = Flags::parse(Verb::Set, key, &line.words[3..], line)?;
     let mode = match (flags.mode.unwrap_or(b'S'), flags.cas) {
         (b'S' | b'R', Some(_)) if flags.shape.has(b'I') => Mode::SwapOrStale,
         (b'S' | b'R', Some(_)) => Mode::Swap,
@@ -200,7 +199,6 @@ fn set(key: Key, len: usize, line: &Line<'_>) -> Result<Upload, Refusal> {
         ..Item::default()
     };
     let extends = matches!(mode, Mode::Append | Mode::Prepend);
-    flags.shape.new_len = (!extends).then_some(len);
     let extras = Extras {
         new_cas: flags.new_cas,
         create: flags.created_expiry.filter(|_| extends),
@@ -210,6 +208,7 @@ fn set(key: Key, len: usize, line: &Line<'_>) -> Result<Upload, Refusal> {
         store: Store { mode, item },
         extras,
         len,
+        replaces: true,
         style: flags.shape.into_style()?,
     })
 }
@@ -255,6 +254,7 @@ fn debug(line: &Line<'_>) -> Result<(Command, Style), Refusal> {
     let flags = Flags::parse(Verb::Debug, key, base64.as_slice(), line).map_err(|_| BAD_FORMAT)?;
     flags.into_request(Op::Fetch(Fetch {
         unnoticed: true,
+        is_bare: true,
         ..Fetch::default()
     }))
 }
@@ -335,10 +335,7 @@ impl Shape {
             (b't', Verb::Get | Verb::Arithmetic) => {
                 out.put(" t").number(self.ttl(outcome.shown_expiry))
             }
-            (b's', Verb::Get) => out.put(" s").number(item.data.len()),
-            (b's', Verb::Set) => out
-                .put(" s")
-                .number(self.new_len.map_or(outcome.number, |len| len as u64)),
+            (b's', Verb::Get | Verb::Set) => out.put(" s").number(outcome.len),
             (b'f', Verb::Get) => out.put(" f").number(item.flags),
             (b'l', Verb::Get) => out.put(" l").number(recency.idle_seconds),
             (b'h', Verb::Get) => out.put(" h").number(u8::from(recency.fetched)),
@@ -373,7 +370,7 @@ impl Shape {
             outcome.recency.idle_seconds,
             item.cas,
             if outcome.recency.fetched { "yes" } else { "no" },
-            nominal_size(key.len(), item.flags, item.data.len()),
+            nominal_size(key.len(), item.flags, outcome.len),
         ));
     }
 }

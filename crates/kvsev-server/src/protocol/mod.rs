@@ -15,21 +15,19 @@ mod writer;
 use std::hash::Hash;
 
 pub(crate) use self::admin::{Admin, AdminReply, Dump, DumpForm, StatsGroup, THE_CLASS};
+use self::pipeline::Excess;
 pub(crate) use self::pipeline::{Pipeline, Reply, Style};
 pub(crate) use self::writer::Writer;
 use crate::clock::Time;
 use crate::command::{Command, Delete, Extras, Failure, Op, Store};
 use crate::config::{Config, Protocol, Retention};
 use crate::held::{Altered, Buffer, Hold, Sum};
-use crate::item::{Key, TRAILER_LEN, nominal_size};
+use crate::item::{Key, nominal_size};
 use crate::stats::Counter;
 
 /// The answer to `version`. Clients choose features by it, so it starts with the release of memcached
 /// whose protocol this is.
 pub const VERSION: &str = concat!("1.6.45-kvsev-", env!("CARGO_PKG_VERSION"));
-
-/// A declared length reserves no more than this before its bytes arrive.
-const MOST_RESERVED: usize = 1 << 20;
 
 /// One connection's place in its stream of requests.
 pub(crate) struct Parser {
@@ -74,6 +72,7 @@ struct Upload {
     store: Store,
     extras: Extras,
     len: usize,
+    replaces: bool,
     style: Style,
 }
 
@@ -96,8 +95,36 @@ impl Parser {
         Self { protocol, ..self }
     }
 
-    pub(crate) fn awaits_value(&self) -> bool {
-        matches!(self.state, State::Value(..))
+    /// How much of a value has come, and how much is missing.
+    pub(crate) fn upload(&self) -> Option<(usize, usize)> {
+        let State::Value(upload, data) = &self.state else {
+            return None;
+        };
+        Some((
+            data.rest().len(),
+            upload.len.saturating_sub(data.rest().len()),
+        ))
+    }
+
+    /// Makes room for the rest of a value, once the budget has that.
+    pub(crate) fn reserve(&mut self) {
+        if let (Some((_, missing)), State::Value(_, data)) = (self.upload(), &mut self.state) {
+            data.end().reserve_exact(missing + "\r\n".len());
+        }
+    }
+
+    /// Refuses the request that is arriving, for which there is no room.
+    pub(crate) fn give_up(&mut self, pipeline: &mut Pipeline) {
+        pipeline.count(Counter::RequestNoMemory);
+        if let State::Value(upload, data) = std::mem::replace(&mut self.state, START) {
+            let left = (upload.len + self.terminator().len()).saturating_sub(data.rest().len());
+            self.state = State::Skip(left);
+            return self.refuse(*upload, Excess::NoRoom, pipeline);
+        }
+        if self.protocol != Protocol::Binary {
+            pipeline.line("SERVER_ERROR out of memory reading request");
+        }
+        pipeline.push(Reply::Close);
     }
 
     /// Parses until `input` runs out or `pipeline` is full. After an error, neither may be used.
@@ -166,24 +193,25 @@ impl Parser {
         self.state = State::Skip(len + self.terminator().len());
     }
 
-    /// Goes on to a storage command's data. If that is too large and the client meant it to
-    /// replace the key's old value, a plain cache drops that as out of date.
-    fn expect_value(&mut self, upload: Upload, replaces: bool, pipeline: &mut Pipeline) {
+    /// Goes on to a storage command's data.
+    fn expect_value(&mut self, upload: Upload, pipeline: &mut Pipeline) {
         let size = nominal_size(upload.key.len(), upload.store.item.flags, upload.len);
         if size <= self.max_item_size {
-            let mut data = Buffer::default();
-            (data.end()).reserve_exact(upload.len.min(MOST_RESERVED) + TRAILER_LEN);
-            self.state = State::Value(Box::new(upload), data);
+            self.state = State::Value(Box::new(upload), Buffer::default());
             return;
         }
         self.skip_value(upload.len);
         pipeline.count(Counter::StoreTooLarge);
-        let style = Style::TooLarge(Box::new(upload.style));
-        if replaces && self.retention == Retention::Cache {
+        self.refuse(upload, Excess::TooLarge, pipeline);
+    }
+
+    /// If the client meant the value to replace the key's old one, a plain cache drops that as out of date.
+    fn refuse(&self, upload: Upload, excess: Excess, pipeline: &mut Pipeline) {
+        if upload.replaces && self.retention == Retention::Cache {
             let removal = Command::Item(upload.key, Op::Delete(Delete::default()));
-            pipeline.command(removal, style);
+            pipeline.command(removal, Style::Refused(Box::new(upload.style), excess));
         } else {
-            pipeline.say(writer::too_large(&style));
+            pipeline.say(writer::refusal(&upload.style, excess));
         }
     }
 

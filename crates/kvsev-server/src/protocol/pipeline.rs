@@ -7,9 +7,14 @@ use crate::held::{Held, Hold, Sum};
 use crate::item::Key;
 use crate::stats::{Counter, Tally};
 
-/// A connection parses no further while this much waits.
-const MOST_REPLIES: usize = 1024;
-const MOST_DATA: usize = 1 << 20;
+/// A connection parses no further while this much waits. Only writes gain from a long pipeline.
+const MOST_REPLIES: usize = 8192;
+const MOST_WITHOUT_WRITES: usize = 1024;
+const MOST_WEIGHT: usize = 8 << 20;
+/// The weight that needs no part of the budget.
+const FIRST_ROOM: usize = 7 << 10;
+/// What a request takes beside its key and its data, with its digests and its reply.
+const REQUEST_WEIGHT: usize = 420;
 
 /// How an answer is to be put.
 #[derive(Debug, PartialEq, Hash)]
@@ -26,7 +31,14 @@ pub(crate) enum Style {
     Meta(Box<meta::Shape>),
     Binary(binary::Echo),
     /// The refusal of a value, once its key has been removed.
-    TooLarge(Box<Style>),
+    Refused(Box<Style>, Excess),
+}
+
+/// Why a value is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub(crate) enum Excess {
+    TooLarge,
+    NoRoom,
 }
 
 impl Style {
@@ -34,7 +46,7 @@ impl Style {
     pub(super) fn is_silent(&self) -> bool {
         match self {
             Self::Line { noreply, .. } => *noreply,
-            Self::TooLarge(style) => style.is_silent(),
+            Self::Refused(style, _) => style.is_silent(),
             _ => false,
         }
     }
@@ -63,7 +75,11 @@ pub(crate) struct Pipeline {
     pub(crate) replies: Held<Reply>,
     /// The key of each [`Reply::Answer`]. It is bound apart, so that an altered one fails alone.
     pub(crate) keys: Held<Key>,
-    data: usize,
+    /// The memory of all that has been parsed since the last reset.
+    weight: usize,
+    /// What it may take beyond its first room.
+    room: usize,
+    has_write: bool,
 }
 
 impl Hold for Pipeline {
@@ -73,17 +89,43 @@ impl Hold for Pipeline {
 }
 
 impl Pipeline {
-    /// Nothing is parsed past an admin request, so that it sees no effect of what follows it.
     pub(crate) fn is_full(&self) -> bool {
-        let last = self.replies.hints().back();
-        self.replies.len() >= MOST_REPLIES
-            || self.data >= MOST_DATA
-            || matches!(last, Some(Reply::Admin(..) | Reply::Close))
+        self.is_at_limit() || self.weight >= FIRST_ROOM + self.room
+    }
+
+    /// Nothing is parsed past an admin request, so that it sees no effect of what follows it.
+    fn is_at_limit(&self) -> bool {
+        let most = if self.has_write {
+            MOST_REPLIES
+        } else {
+            MOST_WITHOUT_WRITES
+        };
+        self.replies.len() >= most
+            || self.weight >= MOST_WEIGHT
+            || matches!(
+                self.replies.hints().back(),
+                Some(Reply::Admin(..) | Reply::Close)
+            )
+    }
+
+    /// How much more it would like to take.
+    pub(crate) fn wish(&self) -> Option<usize> {
+        (self.is_full() && !self.is_at_limit()).then(|| self.weight.min(256 << 10))
+    }
+
+    pub(crate) fn widen(&mut self, more: usize) {
+        self.room = self.weight + more - FIRST_ROOM;
+    }
+
+    /// What it holds, or may come to hold without asking.
+    pub(crate) fn weight(&self) -> usize {
+        let answers = self.work.answers.hints().iter().flatten();
+        self.weight.max(self.room) + answers.map(|it| it.item.data.len()).sum::<usize>()
     }
 
     /// Starts afresh once all is answered, and gives back the memory of a burst.
     pub(crate) fn reset(&mut self) {
-        self.data = 0;
+        (self.weight, self.room, self.has_write) = (0, 0, false);
         self.work.commands.shrink();
         self.work.answers.shrink();
         self.replies.shrink();
@@ -92,21 +134,21 @@ impl Pipeline {
 
     pub(super) fn command(&mut self, command: Command, style: Style) {
         let tally = match &style {
-            Style::TooLarge(_) => Tally::Nothing,
+            Style::Refused(..) => Tally::Nothing,
             Style::Meta(shape) if shape.is_debug() => Tally::Debug,
             _ => Tally::of(&command),
         };
-        let key = match &command {
-            Command::Item(key, _) => Key::from_slice(key),
-            Command::Flush(_) => Key::new(),
-        };
-        self.data += command.growth().unwrap_or(0);
+        let key = Key::from_slice(command.key());
+        self.weight +=
+            command.growth().unwrap_or(0) + if key.spilled() { 3 * key.len() } else { 0 };
+        self.has_write |= command.as_read().is_none();
         self.work.commands.push(command);
         self.keys.push(key);
         self.push(Reply::Answer { style, tally });
     }
 
     pub(super) fn push(&mut self, reply: Reply) {
+        self.weight += REQUEST_WEIGHT;
         self.replies.push(reply);
     }
 

@@ -243,9 +243,10 @@ impl Parser {
             store: Store { mode, item },
             extras: Extras::default(),
             len: value_len(line.words[4])?,
+            replaces: mode == Mode::Set,
             style: line.style(Some("STORED")),
         };
-        self.expect_value(upload, mode == Mode::Set, pipeline);
+        self.expect_value(upload, pipeline);
         Ok(())
     }
 
@@ -282,7 +283,7 @@ fn touch(line: &mut Line<'_>) -> Result<Op, Refusal> {
     line.expect_words(3)?;
     line.key()?;
     let expires = line.expiry(line.words[2]).ok_or(BAD_EXPTIME)?;
-    Ok(Op::Fetch(Fetch::touching(Some(expires))))
+    Ok(Op::Fetch(Fetch::touching(Some(expires)).bare()))
 }
 
 fn count(down: bool, line: &mut Line<'_>) -> Result<Op, Refusal> {

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::ops::ControlFlow;
 
+use super::pipeline::Excess;
 use super::{AdminReply, Style, binary};
 use crate::command::{Answer, Failure, Outcome, Status};
 use crate::held::{Buffer, Hold, Sum};
@@ -79,7 +80,7 @@ impl Writer {
 
     fn failure(&mut self, style: &Style, failure: Failure) {
         match style {
-            Style::TooLarge(style) => self.failure(style, failure),
+            Style::Refused(style, _) => self.failure(style, failure),
             Style::Binary(echo) => echo.write_failure(failure, &mut self.out),
             _ => self.out.put("SERVER_ERROR ").line(failure.message()),
         }
@@ -110,7 +111,7 @@ impl Writer {
             Style::Value { .. } => {}
             Style::Meta(shape) => shape.write(key, outcome, out),
             Style::Binary(echo) => echo.write(key, outcome, out),
-            Style::TooLarge(_) => _ = out.put(too_large(style)),
+            Style::Refused(style, excess) => _ = out.put(refusal(style, *excess)),
         }
     }
 
@@ -131,12 +132,13 @@ impl Writer {
     }
 }
 
-/// The refusal of a value that is over the limit.
-pub(super) fn too_large(style: &Style) -> Vec<u8> {
-    match style {
-        Style::TooLarge(style) => too_large(style),
-        Style::Binary(echo) => echo.fault(binary::TOO_LARGE),
+/// The refusal of a value.
+pub(super) fn refusal(style: &Style, excess: Excess) -> Vec<u8> {
+    match (style, excess) {
+        (Style::Binary(echo), Excess::TooLarge) => echo.fault(binary::TOO_LARGE),
+        (Style::Binary(echo), Excess::NoRoom) => echo.fault(binary::NO_MEMORY),
         _ if style.is_silent() => Vec::new(),
-        _ => b"SERVER_ERROR object too large for cache\r\n".to_vec(),
+        (_, Excess::TooLarge) => b"SERVER_ERROR object too large for cache\r\n".to_vec(),
+        (_, Excess::NoRoom) => format!("{NO_MEMORY}\r\n").into(),
     }
 }

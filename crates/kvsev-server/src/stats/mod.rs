@@ -52,6 +52,8 @@ counters! {
     TouchMisses "touch_misses",
     StoreTooLarge "store_too_large",
     StoreNoMemory "store_no_memory",
+    RequestNoMemory "read_buf_oom",
+    ResponseNoMemory "response_obj_oom",
     IdleKicks "idle_kicks",
     BytesRead "bytes_read",
     BytesWritten "bytes_written",
@@ -62,8 +64,6 @@ counters! {
     Evictions "evictions",
     EvictedUnfetched "evicted_unfetched",
     EvictedNonzero "evicted_nonzero",
-    DirectReclaims "direct_reclaims",
-    MovesWithinLru "moves_within_lru",
     Reclaimed "reclaimed",
     ExpiredUnfetched "expired_unfetched",
     CrawlerStarts "lru_crawler_starts",
@@ -119,8 +119,6 @@ impl Tally {
 
 pub(crate) struct Stats {
     counts: [AtomicU64; COUNTERS.len()],
-    /// When the item that is next to be evicted was last used, or 0 if that is not known.
-    pub(crate) oldest_use: AtomicU32,
     /// How long the item that was evicted last had gone unused.
     pub(crate) evicted_idle_seconds: AtomicU32,
     pub(crate) prefixes: Prefixes,
@@ -134,7 +132,6 @@ impl Stats {
     pub(crate) fn new(prefix_delimiter: u8) -> Self {
         Self {
             counts: [const { AtomicU64::new(0) }; COUNTERS.len()],
-            oldest_use: AtomicU32::new(0),
             evicted_idle_seconds: AtomicU32::new(0),
             prefixes: Prefixes::new(prefix_delimiter),
             connections: Connections::default(),

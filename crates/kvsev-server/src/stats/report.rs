@@ -93,6 +93,7 @@ fn general(shared: &Shared, counts: &kvsev::Stats, report: &mut Report) {
         }
     }
     report
+        .add("kvsev_buffer_bytes", shared.cache.budget.used())
         .add("kvsev_renewals", counts.renewals)
         .add("kvsev_sealed_writes", counts.writes)
         .add("kvsev_confirmations", counts.confirmations)
@@ -113,8 +114,8 @@ fn items(shared: &Shared, report: &mut Report) {
             name("evicted_time"),
             stats.evicted_idle_seconds.load(Relaxed),
         );
-    if let used @ 1.. = stats.oldest_use.load(Relaxed) {
-        report.add(name("age"), shared.clock.now().saturating_sub(used));
+    if let Some(age) = shared.cache.oldest_idle_seconds() {
+        report.add(name("age"), age);
     }
     for (field, counter) in [
         ("evicted", Counter::Evictions),
@@ -125,8 +126,6 @@ fn items(shared: &Shared, report: &mut Report) {
         ("reclaimed", Counter::Reclaimed),
         ("crawler_reclaimed", Counter::CrawlerReclaimed),
         ("crawler_items_checked", Counter::CrawlerItemsChecked),
-        ("direct_reclaims", Counter::DirectReclaims),
-        ("moves_within_lru", Counter::MovesWithinLru),
     ] {
         report.add(name(field), stats.get(counter));
     }

@@ -147,7 +147,8 @@ impl Reader {
     ) -> Result<T, Error> {
         let (mut heard, mut look) = (None, Some(look));
         loop {
-            let look = |version: &_, under| Some(look.take()?(version, under, keys.checked().ok()?));
+            let look =
+                |version: &_, under| Some(look.take()?(version, under, keys.checked().ok()?));
             if let Some(found) = self.try_read(heard, look)? {
                 return found.ok_or(Finding::WaitingRequest)?;
             }
@@ -194,11 +195,7 @@ impl Reader {
     }
 
     #[inline]
-    fn confirm(
-        &self,
-        version: &Version,
-        heard: Option<Heard>,
-    ) -> Result<Option<Confirmed>, Error> {
+    fn confirm(&self, version: &Version, heard: Option<Heard>) -> Result<Option<Confirmed>, Error> {
         if let Some(Heard(challenge, echo)) = heard {
             return Ok(version.believed.answered(&challenge, echo)?);
         }

@@ -21,6 +21,7 @@ pub(super) use self::opening::Unopened;
 use super::failure::Fault;
 use super::read::Found;
 use crate::command::{Command, Mode, Op};
+use crate::errands::Errands;
 use crate::held::Held;
 use crate::item::{Item, Key};
 use crate::stats::{Counter, Stats};
@@ -32,6 +33,7 @@ pub(super) struct Tier {
     holdings: Mutex<Holdings>,
     has_work: Notify,
     stats: Arc<Stats>,
+    errands: Errands,
 }
 
 #[derive(Default)]
@@ -41,6 +43,8 @@ struct Holdings {
     values: BTreeMap<Key, SmallVec<[Locator; 1]>>,
     /// Keys that may hold space which their record does not name.
     suspects: HashSet<Key>,
+    /// About how many bytes that is, with those of the suspects that are being cleared.
+    doomed: usize,
     /// A flush is among the reasons.
     is_flushed: bool,
     /// A value was refused that the holes would take if they were joined.
@@ -70,10 +74,23 @@ impl Tier {
         self.file.stats()
     }
 
-    /// Notes that a job has changed or removed the key's record.
-    pub(super) fn changed(&self, key: &[u8]) {
+    /// The keys that have a value here.
+    pub(super) fn len(&self) -> usize {
+        self.holdings.lock().values.len()
+    }
+
+    /// An eighth of the tier is to stay free: for values whose victims are not yet sealed away, and so
+    /// that the holes stay large.
+    pub(super) fn is_crowded(&self) -> bool {
+        let (doomed, usage) = (self.holdings.lock().doomed, self.usage());
+        usage.used.saturating_sub(doomed as u64) > usage.capacity - usage.capacity / 8
+    }
+
+    /// Notes that a job has changed or removed the key's record, which gives up `freed` bytes here.
+    pub(super) fn changed(&self, key: &[u8], freed: usize) {
         let mut holdings = self.holdings.lock();
         if holdings.values.contains_key(key) {
+            holdings.doomed = holdings.doomed.saturating_add(freed);
             holdings.suspects.insert(key.into());
             self.has_work.notify_one();
         }
@@ -82,6 +99,7 @@ impl Tier {
     pub(super) fn cleared(&self) {
         let holdings = &mut *self.holdings.lock();
         holdings.suspects.extend(holdings.values.keys().cloned());
+        holdings.doomed = (holdings.values.values().flatten().map(Locator::value_len)).sum();
         holdings.is_flushed = true;
         self.has_work.notify_one();
     }
@@ -132,7 +150,7 @@ impl Tier {
             (taken, Staged(tier, staged))
         };
         let staged;
-        (*commands, staged) = blocking(write).await;
+        (*commands, staged) = self.errands.run(write).await;
         Some(staged)
     }
 
@@ -148,15 +166,27 @@ impl Tier {
     }
 
     pub(super) fn wants(&self, item: &Item) -> bool {
-        !item.in_tier && item.data.len() > self.item_size
+        !item.in_tier && self.takes(item.data.len())
     }
 
-    /// For a large value that a job has just made, as `append` does.
-    pub(super) fn put(&self, key: &Key, item: &Item) -> Result<Locator, Refusal> {
-        let written = self.write([(0, &item.data[..])].into_iter()).pop();
-        let locator = written.ok_or(Refusal::Failed)?.1?;
-        self.hold(key.clone(), locator.clone());
-        Ok(locator)
+    pub(super) fn takes(&self, len: usize) -> bool {
+        len > self.item_size
+    }
+
+    /// For the large values that a job has just made, as `append` does. Each keeps its number.
+    pub(super) fn put(
+        &self,
+        items: &[(usize, &[u8], &Item)],
+    ) -> Vec<(usize, Result<Locator, Refusal>)> {
+        let written = self.write(items.iter().map(|(_, _, item)| &item.data[..]).enumerate());
+        let keep = |(at, locator): (usize, Result<Locator, _>)| {
+            let &(number, key, _) = items.get(at)?;
+            Some((
+                number,
+                locator.inspect(|it| self.hold(key.into(), it.clone())),
+            ))
+        };
+        written.into_iter().filter_map(keep).collect()
     }
 
     /// Each value comes with a number, which its locator gets too. A locator that changes while the
@@ -173,7 +203,11 @@ impl Tier {
             self.stats.count(Counter::TierRefusals);
         };
         let write = |value: &[u8]| {
-            self.file.write(value).map_err(|error| {
+            let written = self.file.write(value).inspect(|_| {
+                self.stats.count(Counter::TierObjectsWritten);
+                self.stats.add(Counter::TierBytesWritten, value.len());
+            });
+            written.map_err(|error| {
                 refused(&error);
                 match error {
                     kvsev_tiered::Error::Full => {
@@ -205,8 +239,10 @@ impl Tier {
         Vec::from_iter(intact.map(|(number, encoded)| (number, encoded.and_then(keep))))
     }
 
-    /// An item's data, in a job's turn. Nothing that it names can be freed then, so a fault is real.
+    /// An item's data. In a job's turn nothing that it names can be freed, so a fault is real then.
     pub(super) fn load(&self, locator: &Locator) -> Result<Vec<u8>, Fault> {
+        self.stats.count(Counter::TierObjectsRead);
+        self.stats.add(Counter::TierBytesRead, locator.value_len());
         self.file.read(locator).map_err(|fault| match fault {
             kvsev_tiered::Fault::Mismatch => Fault::TierMismatch,
             kvsev_tiered::Fault::Io(error) => Fault::TierIo(Arc::new(error)),
@@ -224,35 +260,23 @@ impl Tier {
         }
         let tier = Arc::clone(self);
         found.bind();
-        blocking(move || {
-            let later = found.hints().iter().filter_map(locator).skip(1);
-            later.for_each(|locator| tier.file.prefetch(&locator));
-            for at in 0..found.len() {
-                if let Some(locator) = found.get(at).ok().and_then(locator)
-                    && let Ok(data) = tier.file.read(&locator)
-                {
-                    found.amend(at, |found| {
-                        if let Ok(Some((record, _))) = found {
-                            Item::put_data(record, data);
-                        }
-                    });
+        self.errands
+            .run(move || {
+                let later = found.hints().iter().filter_map(locator).skip(1);
+                later.for_each(|locator| tier.file.prefetch(&locator));
+                for at in 0..found.len() {
+                    if let Some(locator) = found.get(at).ok().and_then(locator)
+                        && let Ok(data) = tier.load(&locator)
+                    {
+                        found.amend(at, |found| {
+                            if let Ok(Some((record, _))) = found {
+                                Item::put_data(record, data);
+                            }
+                        });
+                    }
                 }
-            }
-            found
-        })
-        .await
-    }
-}
-
-/// A worker's other connections go on while the disk is waited for.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| error.try_into_panic())
-    {
-        Ok(done) => done,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and drops this task next.
-        Err(Err(_)) => std::future::pending().await,
+                found
+            })
+            .await
     }
 }

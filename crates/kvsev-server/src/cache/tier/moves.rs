@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kvsev::{Store, Transaction};
 use kvsev_tiered::{Error, Locator};
 
-use super::{Staged, Tier, blocking};
+use super::{Staged, Tier};
 use crate::held::{Altered, Held, during, sum};
 use crate::item::{Item, Key};
 use crate::stats::Counter;
@@ -30,7 +30,7 @@ impl Tier {
     ) -> Result<(), Error> {
         let mut staged = Staged(Arc::clone(self), Vec::new());
         let copy = move || Ok::<_, Error>((staged.copy(values)?, staged));
-        let (mut moves, staged) = blocking(copy).await?;
+        let (mut moves, staged) = self.errands.run(copy).await?;
         if moves.is_empty() {
             return Ok(());
         }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Holdings, Tier};
+use crate::errands::Errands;
 use crate::error::StartError;
 use crate::item::Item;
 use crate::stats::Stats;
@@ -47,6 +48,7 @@ impl Unopened {
         self,
         store: &Store,
         stats: Arc<Stats>,
+        errands: Errands,
     ) -> Result<Arc<Tier>, StartError> {
         let file = self.file.serve(Some(store), Item::locator_in);
         Ok(Arc::new(Tier {
@@ -55,6 +57,7 @@ impl Unopened {
             holdings: Mutex::new(self.holdings),
             has_work: Notify::new(),
             stats,
+            errands,
         }))
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use kvsev::{Store, Transaction};
 use kvsev_tiered::Locator;
 
+use super::Tier;
 use super::compaction::Compactor;
-use super::{Tier, blocking};
 use crate::cache::failure::Fault;
 use crate::item::{Item, Key};
 
@@ -31,6 +31,7 @@ impl Tier {
 
     /// Whether the store has answered for all of them.
     async fn clear_suspects(self: &Arc<Self>, store: &Store) -> bool {
+        let doomed = self.holdings.lock().doomed;
         let (suspects, is_flushed) = self.take_suspects();
         let (mut chunks, mut is_answered) = (suspects.chunks(MOST_SUSPECTS), true);
         while let Some(keys) = chunks.next() {
@@ -42,12 +43,16 @@ impl Tier {
                 Ok(unnamed) => self.free(unnamed),
                 Err(_) => {
                     let left = keys.iter().chain(chunks.by_ref().flatten());
-                    left.for_each(|key| self.changed(key));
+                    left.for_each(|key| self.changed(key, 0));
                     self.holdings.lock().is_flushed |= is_flushed;
                     is_answered = false;
                     tokio::time::sleep(RETRY_AFTER).await;
                 }
             }
+        }
+        if is_answered {
+            let left = &mut self.holdings.lock().doomed;
+            *left = left.saturating_sub(doomed);
         }
         if is_flushed {
             self.give_back().await;
@@ -57,7 +62,7 @@ impl Tier {
 
     pub(super) async fn give_back(&self) {
         let file = Arc::clone(&self.file);
-        if let Err(error) = blocking(move || file.give_back()).await {
+        if let Err(error) = self.errands.run(move || file.give_back()).await {
             tracing::warn!("cannot shorten the tier: {error}");
         }
     }

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub(crate) use self::reply::Echo;
 use self::reply::{AUTH_FAILURE, Fault, INVALID_ARGUMENTS, NOT_FOUND, UNKNOWN_COMMAND};
-pub(super) use self::reply::{INTERNAL_ERROR, TOO_LARGE};
+pub(super) use self::reply::{INTERNAL_ERROR, NO_MEMORY, TOO_LARGE};
 use super::{Admin, Parser, Pipeline, Progress, Reply, Style, Upload, VERSION};
 use crate::clock::{Time, expiry};
 use crate::command::{Command, Count, Delete, Extras, Fetch, Mode, Op, Step, Store};
@@ -202,9 +202,10 @@ impl Parser {
                     store: packet.store(mode)?,
                     extras: Extras::default(),
                     len: packet.value_len,
+                    replaces: mode == Mode::Set,
                     style,
                 };
-                self.expect_value(upload, mode == Mode::Set, pipeline);
+                self.expect_value(upload, pipeline);
             }
             Verb::Get { .. } => {
                 packet.extras::<()>()?;
@@ -212,7 +213,9 @@ impl Parser {
                 pipeline.command(Command::Item(packet.key()?, op), style);
             }
             Verb::GetAndTouch { .. } | Verb::Touch => {
-                let op = Op::Fetch(Fetch::touching(Some(packet.expiry(packet.extras()?))));
+                let mut fetch = Fetch::touching(Some(packet.expiry(packet.extras()?)));
+                fetch.is_bare = echo.verb == Verb::Touch;
+                let op = Op::Fetch(fetch);
                 pipeline.command(Command::Item(packet.key()?, op), style);
             }
             Verb::Delete => {

@@ -20,7 +20,7 @@ const NOT_STORED: Fault = (0x05, "Not stored.");
 const NOT_A_NUMBER: Fault = (0x06, "Non-numeric server-side value for incr or decr");
 pub(super) const AUTH_FAILURE: Fault = (0x20, "Auth failure.");
 pub(super) const UNKNOWN_COMMAND: Fault = (0x81, "Unknown command");
-const NO_MEMORY: Fault = (0x82, "Out of memory allocating item");
+pub(crate) const NO_MEMORY: Fault = (0x82, "Out of memory allocating item");
 pub(crate) const INTERNAL_ERROR: u16 = 0x84;
 
 /// What a reply needs of its request.

@@ -1,0 +1,163 @@
+//! Moves a connection's bytes in and out, within its share of the budget.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::time::timeout;
+
+use super::pace::Pace;
+use super::stream::Stream;
+use super::{Connection, Session, unless_idle};
+use crate::held::{Buffer, across, polling};
+use crate::server::Shared;
+use crate::stats::{Activity, Counter};
+
+pub(super) const READ_SIZE: usize = 16 << 10;
+/// For a client that has been found to send much.
+const LARGE_READ: usize = 128 << 10;
+/// Replies that have waited are checked and sent so many bytes at a time.
+const CHECKED_SIZE: usize = 64 << 10;
+const KEPT_OUTPUT: usize = 4 << 10;
+
+impl Session {
+    fn weigh(&mut self) -> usize {
+        let (arrived, _) = self.parser.upload().unwrap_or_default();
+        let buffers = self.input.weigh(READ_SIZE) + self.writer.output().weigh(KEPT_OUTPUT);
+        buffers + arrived + self.pipeline.weight()
+    }
+
+    /// How much to read next, and the room that this needs. A value takes all of its room at once, so
+    /// that many cannot each get a part.
+    fn next_read(&self, size: usize) -> (usize, usize) {
+        let (_, missing) = self.parser.upload().unwrap_or_default();
+        (missing.clamp(size, LARGE_READ), missing.max(size))
+    }
+}
+
+impl Connection {
+    pub(super) fn has_spare_room(&mut self, more: usize) -> bool {
+        self.caller.share.reweigh(self.session.weigh());
+        self.caller.share.try_add_spare(more)
+    }
+
+    /// Reads what has arrived, if there is room. Returns whether there may be more.
+    pub(super) async fn read_ahead(&mut self) -> bool {
+        let (size, room) = self.session.next_read(LARGE_READ);
+        if !self.has_spare_room(room) {
+            return false;
+        }
+        self.session.parser.reserve();
+        let read = |context: &mut Context<'_>| {
+            let input = (&mut self.session.input, size);
+            Poll::Ready(poll_read(&mut self.stream, input, &self.shared, context))
+        };
+        let Poll::Ready(Ok(len)) = std::future::poll_fn(read).await else {
+            return false;
+        };
+        self.pace.note(len);
+        len >= size
+    }
+
+    /// It fails as out of memory if there is no room in time, or if the client keeps others from theirs.
+    /// It can be cancelled without losing anything.
+    pub(super) async fn read(&mut self) -> io::Result<usize> {
+        let (size, room) = self.session.next_read(READ_SIZE);
+        (self.presence).note(
+            self.session
+                .parser
+                .upload()
+                .map_or(Activity::Waiting, |_| Activity::Receiving),
+        );
+        self.caller.share.reweigh(self.session.weigh());
+        if !self.caller.share.try_add(room) {
+            let share = Arc::clone(&self.caller.share);
+            let waiting = Box::pin(timeout(self.shared.config.deadline, share.make_room(room)));
+            (across(&mut self.session, waiting).await?).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        }
+        self.session.parser.reserve();
+        let read = |session: &mut &mut Session, context: &mut Context<'_>| {
+            let input = (&mut session.input, size);
+            match poll_read(&mut self.stream, input, &self.shared, context) {
+                Poll::Ready(read) => Poll::Ready(read.inspect(|&len| self.pace.note(len))),
+                Poll::Pending => {
+                    self.caller.renew_deadline();
+                    self.pace.poll_lag(&self.caller.share, context)
+                }
+            }
+        };
+        polling(&mut self.session, read).await?
+    }
+
+    /// Sends all replies so far, and gives back their room.
+    pub(super) async fn send(&mut self) -> io::Result<()> {
+        let len = self.session.writer.output().rest().len();
+        self.pace = Pace::default();
+        if len > 0 {
+            self.shared.stats.add(Counter::BytesWritten, len);
+            self.is_sending = true;
+            let mut has_waited = false;
+            let send = |session: &mut &mut Session, context: &mut Context<'_>| {
+                let (output, share) = (session.writer.output(), &self.caller.share);
+                if let Poll::Ready(sent) =
+                    poll_send(&mut self.stream, output, &mut self.pace, context)
+                {
+                    return Poll::Ready(sent);
+                }
+                self.presence.note(Activity::Sending);
+                // Only a reply whose size was not known ahead can lack its room.
+                if !std::mem::replace(&mut has_waited, true) && !share.try_hold(len) {
+                    return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+                }
+                self.pace.poll_lag(share, context)
+            };
+            let send = polling(&mut self.session, send);
+            let is_crowded_out = |error: &io::Error| error.kind() == io::ErrorKind::OutOfMemory;
+            (unless_idle(&self.shared, async { send.await? }).await).inspect_err(|error| {
+                (self.shared.stats).add(Counter::ResponseNoMemory, is_crowded_out(error).into());
+            })?;
+            (self.is_sending, self.pace) = (false, Pace::default());
+        }
+        self.caller.share.settle(self.session.weigh());
+        Ok(())
+    }
+}
+
+fn poll_read(
+    stream: &mut Box<dyn Stream>,
+    (input, size): (&mut Buffer, usize),
+    shared: &Shared,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<usize>> {
+    input.compact(size);
+    let (before, bytes) = (input.rest().len(), input.end());
+    bytes.reserve(size);
+    ready!(pin!(stream.take(size as u64).read_buf(bytes)).poll(context))?;
+    stream.take_decrypted(bytes);
+    shared.stats.add(Counter::BytesRead, bytes.len() - before);
+    Poll::Ready(Ok(bytes.len() - before))
+}
+
+fn poll_send(
+    stream: &mut Box<dyn Stream>,
+    output: &mut Buffer,
+    pace: &mut Pace,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    let mut stream = Pin::new(stream);
+    while !output.rest().is_empty() {
+        let sent = ready!(
+            stream
+                .as_mut()
+                .poll_write(context, output.check(CHECKED_SIZE)?)
+        )?;
+        if sent == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        output.advance(sent);
+        pace.note(sent);
+    }
+    stream.poll_flush(context)
+}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -54,6 +55,28 @@ def running(command: list[str], log: Path) -> Iterator[Program]:
         print(*re.findall(r".*(?:WARN|ERROR).*\n", log.read_text()), sep="", end="")
 
 
+def start_witness(folder: Path, stack: ExitStack) -> str:
+    """Starts one etcd member, and returns a store's address in it."""
+    with socket.socket() as one, socket.socket() as other:
+        for each in one, other:
+            each.bind(("127.0.0.1", 0))
+        clients, peers = (f"127.0.0.1:{it.getsockname()[1]}" for it in (one, other))
+    command = [
+        "etcd",
+        f"--data-dir={folder}/etcd",
+        f"--listen-client-urls=http://{clients}",
+        f"--advertise-client-urls=http://{clients}",
+        f"--listen-peer-urls=http://{peers}",
+        f"--initial-advertise-peer-urls=http://{peers}",
+        f"--initial-cluster=default=http://{peers}",
+        "--auto-compaction-mode=revision",
+        "--auto-compaction-retention=10000",
+    ]
+    etcd = stack.enter_context(running(command, folder / "etcd.log"))
+    etcd.wait_for(r"(ready to serve client requests)")
+    return f"etcd://{clients}/soak"
+
+
 async def watch(pids: list[int], data: Path, seconds: float) -> list[str]:
     """Prints what the processes held, and returns what was wrong with it."""
     samples, snapshots = [], set()
@@ -84,6 +107,8 @@ async def soak(args: argparse.Namespace, folder: Path, stack: ExitStack) -> None
         daemon.wait_for(r"(keeper) ")
         pids.append(daemon.process.pid)
         store += ["--host", address]
+    if args.witness:
+        store += ["--witness", start_witness(folder, stack)]
     with running([args.kvsev, "init", *store], folder / "init.log") as init:
         first = ["--expect-head", init.wait_for(r"([0-9a-f]{224})\n")]
     # Without -r, only root could count what the server holds.
@@ -128,6 +153,7 @@ def main() -> None:
     parser.add_argument(
         "--daemon", action="store_true", help="with `kvsev host`, as root"
     )
+    parser.add_argument("--witness", action="store_true", help="with one etcd member")
     args = parser.parse_args()
     try:
         with TemporaryDirectory() as folder, ExitStack() as stack:

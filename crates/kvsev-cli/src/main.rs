@@ -1,6 +1,6 @@
 //! The `kvsev` command. Each subcommand is a module with an `Args` and a `run`.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 /// Writes a line to standard error. If that fails the exit status must still be right, so unlike
 /// `eprintln!` it does not panic.

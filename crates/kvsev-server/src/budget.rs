@@ -6,14 +6,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 /// What each connection may hold outside the budget, so that small requests never wait for it.
-pub(crate) const ALLOWANCE: usize = 24 << 10;
+pub(crate) const ALLOWANCE: usize = 16 << 10;
 
 pub(crate) struct Budget {
     pub(crate) size: usize,
     state: Mutex<State>,
+    /// Told when half of the budget has come back while others wait for it.
+    pub(crate) churned: Notify,
 }
 
 struct State {
@@ -21,7 +23,16 @@ struct State {
     /// One connection at a time may go past the budget. So those that hold a part and need more
     /// cannot all wait for each other, and a request that is larger than the budget is served.
     is_overdrawn: bool,
-    waiters: VecDeque<(usize, oneshot::Sender<Grant>)>,
+    waiters: VecDeque<Waiter>,
+    tickets: u64,
+    /// What has come back since [`Budget::take_churn`].
+    churn: usize,
+}
+
+struct Waiter {
+    bytes: usize,
+    ticket: u64,
+    reply: oneshot::Sender<Grant>,
 }
 
 /// Dropping it gives it back.
@@ -37,17 +48,34 @@ impl Budget {
             free: size,
             is_overdrawn: false,
             waiters: VecDeque::new(),
+            tickets: 0,
+            churn: 0,
         });
-        Arc::new(Self { size, state })
+        let churned = Notify::new();
+        Arc::new(Self {
+            size,
+            state,
+            churned,
+        })
     }
 
     pub(crate) fn used(&self) -> usize {
         self.size.saturating_sub(self.state.lock().free)
     }
 
+    /// Whether half of the budget has come back since this was last true.
+    pub(crate) fn take_churn(&self) -> bool {
+        let mut state = self.state.lock();
+        state.churn >= self.size / 2 && std::mem::take(&mut state.churn) > 0
+    }
+
     pub(crate) fn share(self: &Arc<Self>) -> Arc<Share> {
-        let (weight, grant) = (0, self.grant(0, false));
-        Arc::new(Share(Mutex::new(Account { weight, grant })))
+        let (weight, grant, ticket) = (0, self.grant(0, false), None);
+        Arc::new(Share(Mutex::new(Account {
+            weight,
+            grant,
+            ticket,
+        })))
     }
 
     fn grant(self: &Arc<Self>, bytes: usize, is_overdraft: bool) -> Grant {
@@ -71,23 +99,28 @@ impl Budget {
     fn dispense(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
         let (mut state, mut granted) = (self.state.lock(), Vec::new());
         change(&mut state);
-        while let Some((bytes, waiter)) = state.waiters.pop_front() {
-            if waiter.is_closed() {
+        while let Some(waiter) = state.waiters.pop_front() {
+            if waiter.reply.is_closed() {
                 continue;
-            } else if bytes > state.free {
-                state.waiters.push_front((bytes, waiter));
+            } else if waiter.bytes > state.free {
+                state.waiters.push_front(waiter);
                 break;
             }
-            state.free -= bytes;
-            granted.push((waiter, self.grant(bytes, false)));
+            state.free -= waiter.bytes;
+            granted.push((waiter.reply, self.grant(waiter.bytes, false)));
         }
         while !state.is_overdrawn
-            && let Some((_, waiter)) = state.waiters.pop_back()
+            && let Some(latest) =
+                (0..state.waiters.len()).max_by_key(|&at| state.waiters[at].ticket)
+            && let Some(waiter) = state.waiters.remove(latest)
         {
-            if !waiter.is_closed() {
+            if !waiter.reply.is_closed() {
                 state.is_overdrawn = true;
-                granted.push((waiter, self.grant(0, true)));
+                granted.push((waiter.reply, self.grant(0, true)));
             }
+        }
+        if state.churn >= self.size / 2 && !state.waiters.is_empty() {
+            self.churned.notify_one();
         }
         drop(state);
         // A grant that nobody takes is dropped.
@@ -101,6 +134,9 @@ impl Grant {
         if bytes > 0 || overdraft {
             self.budget.dispense(|state| {
                 state.free += bytes;
+                // An overdraft may have been of any size.
+                let churn = if overdraft { self.budget.size / 8 } else { 0 };
+                state.churn = state.churn.saturating_add(bytes + churn);
                 state.is_overdrawn &= !overdraft;
             });
         }
@@ -120,6 +156,15 @@ struct Account {
     /// The bytes that it holds.
     weight: usize,
     grant: Grant,
+    /// When it first waited. It keeps that until it rests, so that asking again makes it no newcomer.
+    ticket: Option<u64>,
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let mut state = self.grant.budget.state.lock();
+        state.churn = state.churn.saturating_add(ALLOWANCE);
+    }
 }
 
 impl Account {
@@ -175,14 +220,22 @@ impl Share {
 
     /// Waits until [`try_add`](Self::try_add) would take `more`.
     pub(crate) async fn make_room(&self, more: usize) {
-        let (waiter, granted) = oneshot::channel();
+        let (reply, granted) = oneshot::channel();
         {
-            let mut account = self.0.lock();
+            let account = &mut *self.0.lock();
             if account.grant.is_overdraft || account.try_cover(more, 0) {
                 return;
             }
-            let wish = (account.lack(more), waiter);
-            (account.grant.budget).dispense(|state| state.waiters.push_back(wish));
+            let bytes = account.lack(more);
+            account.grant.budget.dispense(|state| {
+                state.tickets += 1;
+                let ticket = *account.ticket.get_or_insert(state.tickets);
+                state.waiters.push_back(Waiter {
+                    bytes,
+                    ticket,
+                    reply,
+                });
+            });
         }
         if let Ok(mut grant) = granted.await {
             let own = &mut self.0.lock().grant;
@@ -197,6 +250,11 @@ impl Share {
         self.0.lock().weight += more;
     }
 
+    /// For when its client has had every reply.
+    pub(crate) fn rest(&self) {
+        self.0.lock().ticket = None;
+    }
+
     /// Whether it has any of the budget.
     pub(crate) fn is_holding(&self) -> bool {
         let grant = &self.0.lock().grant;
@@ -207,7 +265,7 @@ impl Share {
     pub(crate) fn is_wanted(&self) -> bool {
         let budget = Arc::clone(&self.0.lock().grant.budget);
         let state = budget.state.lock();
-        state.waiters.iter().any(|(_, waiter)| !waiter.is_closed())
+        state.waiters.iter().any(|waiter| !waiter.reply.is_closed())
     }
 }
 
@@ -241,5 +299,21 @@ mod tests {
         assert_eq!(budget.used(), 60);
         first.settle(ALLOWANCE);
         assert!(is_ready(&mut waits[1]));
+    }
+
+    #[test]
+    fn whoever_asks_again_without_a_rest_is_no_newcomer() {
+        for rests in [false, true] {
+            let budget = Budget::new(0);
+            let [old, debtor, new] = [(); 3].map(|()| budget.share());
+            assert!(is_ready(&mut Box::pin(old.make_room(1 << 20))));
+            old.settle(0);
+            rests.then(|| old.rest());
+            assert!(is_ready(&mut Box::pin(debtor.make_room(1 << 20))));
+            let mut waits = [&new, &old].map(|it| Box::pin(it.make_room(1 << 20)));
+            assert!(!waits.iter_mut().any(is_ready));
+            debtor.settle(0);
+            assert_eq!(waits.each_mut().map(is_ready), [!rests, rests]);
+        }
     }
 }

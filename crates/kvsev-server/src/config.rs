@@ -47,9 +47,11 @@ pub struct Config {
     pub idle_timeout: Option<Duration>,
     /// A request fails once it has waited this long for the store, or for room in the buffers.
     pub deadline: Duration,
-    /// The bytes that all connections' requests and replies share. By default that is a quarter of
+    /// The bytes that all connections' requests and replies share. By default that is an eighth of
     /// the memory limit, from 8 to 256 MiB.
     pub buffer_limit: Option<usize>,
+    /// Has the program's allocator return its free memory to the system. It is called after bursts.
+    pub trim_memory: Option<fn()>,
     /// The protocols that clients may speak.
     pub protocol: Protocol,
     /// Exceptions to [`protocol`](Self::protocol), each under its place in [`listen`](Self::listen).
@@ -131,6 +133,7 @@ impl Default for Config {
             idle_timeout: None,
             deadline: Duration::from_secs(10),
             buffer_limit: None,
+            trim_memory: None,
             protocol: Protocol::Auto,
             listener_protocols: BTreeMap::new(),
             cas: true,
@@ -170,7 +173,7 @@ impl Config {
     }
 
     pub(crate) fn buffer_budget(&self) -> usize {
-        (self.buffer_limit).unwrap_or((self.memory_limit / 4).clamp(8 << 20, 256 << 20))
+        (self.buffer_limit).unwrap_or((self.memory_limit / 8).clamp(8 << 20, 256 << 20))
     }
 
     pub(crate) fn retention(&self, is_durable: bool) -> Retention {

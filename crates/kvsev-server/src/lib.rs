@@ -52,6 +52,7 @@ mod stats;
 mod tamper;
 mod tier_file;
 mod tls;
+mod trimming;
 
 #[doc(hidden)]
 pub use crate::attested::Evidence;

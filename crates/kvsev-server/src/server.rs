@@ -24,6 +24,7 @@ use crate::http::Role;
 use crate::listener::{Client, Listener};
 use crate::stats::Stats;
 use crate::tls::Tls;
+use crate::trimming::keep_trim;
 use crate::{connection, http};
 
 /// How long a stopping server waits for clients to take their last replies.
@@ -254,6 +255,9 @@ impl Prepared {
             }
             tasks.spawn(Arc::clone(&shared.cache).keep_tidy());
             tasks.spawn(Arc::clone(&shared.cache).reclaim_tier());
+            if let Some(trim) = shared.config.trim_memory {
+                tasks.spawn(keep_trim(Arc::clone(&shared.cache.budget), trim));
+            }
             shared.stopping().await;
             tasks.shutdown().await;
         }));

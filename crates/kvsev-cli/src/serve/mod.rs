@@ -1,5 +1,8 @@
 //! `kvsev serve`: a memcached server.
 
+#[allow(unsafe_code)]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod args;
 mod config;
 mod descriptors;
@@ -37,6 +40,8 @@ pub(crate) fn is_named_memcached() -> bool {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.config()?;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    allocator::tune(&mut config);
     let account = args.user.as_deref().map(Account::named).transpose()?;
     if args.daemon && !process::is_detached() {
         return process::detach();

@@ -30,6 +30,8 @@ pub(super) fn cost_of(hint: Hint<'_>) -> usize {
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) limit: usize,
+    /// What is kept free for a repack's copy.
+    pub(super) reserved: usize,
     /// The costs of items that damage keeps from being removed, by their slots. They do not count.
     stranded: HashMap<u32, usize>,
     stranded_cost: usize,
@@ -51,11 +53,17 @@ pub(super) struct Census {
 }
 
 impl Census {
-    /// Whether so much of `limit` lies in free slots, and so little in the others, that a
-    /// [repack](kvsev::Store::repack_async) pays. Writes wait for it, so it is for few items only.
-    pub(super) fn needs_repacking(&self, limit: usize) -> bool {
+    /// If a [repack](kvsev::Store::repack_async) pays, the bytes of items that must go first, so that
+    /// the map and its copy take no more than 5/4 of `limit`. Writes wait for it, so it is for few items only.
+    pub(super) fn price_of_repacking(&self, limit: usize) -> Option<usize> {
         const MOST_ITEMS: usize = 256 << 10;
-        self.spare > (limit / 16).max(3 * self.items * SLOT_COST) && self.items <= MOST_ITEMS
+        /// The copy shares a larger item's data.
+        const MOST_COPIED: usize = 4096 + SLOT_COST;
+        let copy = self.bytes.min(self.items.saturating_mul(MOST_COPIED));
+        let peak = (self.bytes.saturating_add(self.spare)).saturating_add(copy);
+        let price = peak.saturating_sub(limit.saturating_add(limit / 4)) / 2;
+        let least_gain = (limit / 16).max(3 * self.items * SLOT_COST).max(price);
+        (self.spare > least_gain && self.items <= MOST_ITEMS).then_some(price)
     }
 }
 
@@ -89,7 +97,10 @@ impl Ledger {
     /// What counts against the limit. That includes most of the free slots.
     pub(super) fn sealed_use(&self, hints: Hints<'_>) -> usize {
         let Census { bytes, spare, .. } = self.census(hints);
-        bytes.saturating_add(spare.saturating_sub(self.limit / 16).min(self.limit / 2))
+        let spare = spare
+            .saturating_sub(self.limit / 16)
+            .min(self.limit / 4 * 3);
+        bytes.saturating_add(spare + self.reserved)
     }
 
     /// Begins a job of this round, and returns the bytes in use.

@@ -26,28 +26,40 @@ impl Cache {
         loop {
             tokio::time::sleep(TIDY_EVERY).await;
             self.sweep(&mut pass).await;
-            let evicts = self.retention.evicts() && self.gate.lock().is_pressed;
-            while evicts && self.is_overfull() && self.evict(0).await {}
+            self.keep_to_limit().await;
 
             let (slots, _) = self.store.hints(|hints| hints.counts());
-            if self.needs_repacking() && damaged_at != Some(slots) {
+            if damaged_at != Some(slots) && self.reserve_for_repacking() {
+                self.keep_to_limit().await;
                 match self.store.repack_async().await {
                     Ok(()) => self.reads.forget_all(),
                     // It would fail again until a flush.
                     Err(kvsev::Error::Damaged(_)) => damaged_at = Some(slots),
                     Err(_) => {}
                 }
+                self.ledger.lock().reserved = 0;
                 self.expect_death(LONG_AGO);
             }
         }
     }
 
-    fn needs_repacking(&self) -> bool {
-        let pays = |hints: Hints<'_>| {
-            let ledger = self.ledger.lock();
-            ledger.census(hints).needs_repacking(ledger.limit)
+    async fn keep_to_limit(self: &Arc<Self>) {
+        let evicts = self.retention.evicts() && self.gate.lock().is_pressed;
+        while evicts && self.is_overfull() && self.evict(0).await {}
+    }
+
+    /// Returns whether to repack.
+    fn reserve_for_repacking(&self) -> bool {
+        let reserve = |hints: Hints<'_>| {
+            let mut ledger = self.ledger.lock();
+            let price = ledger.census(hints).price_of_repacking(ledger.limit)?;
+            if price > 0 {
+                let free = ledger.limit.saturating_sub(ledger.sealed_use(hints));
+                ledger.reserved = self.retention.evicts().then_some(free + price)?;
+            }
+            Some(())
         };
-        self.store.opened().is_none() && self.store.hints(pays)
+        self.store.opened().is_none() && self.store.hints(reserve).is_some()
     }
 
     /// Has a pass over the slots begin once `time` has come.

@@ -15,7 +15,7 @@ use crate::held::{Buffer, across, polling};
 use crate::server::Shared;
 use crate::stats::{Activity, Counter};
 
-pub(super) const READ_SIZE: usize = 16 << 10;
+pub(super) const READ_SIZE: usize = 8 << 10;
 /// For a client that has been found to send much.
 const LARGE_READ: usize = 128 << 10;
 /// Replies that have waited are checked and sent so many bytes at a time.
@@ -73,6 +73,7 @@ impl Connection {
         );
         self.caller.share.reweigh(self.session.weigh());
         if !self.caller.share.try_add(room) {
+            self.session.input.compact(0);
             let share = Arc::clone(&self.caller.share);
             let waiting = Box::pin(timeout(self.shared.config.deadline, share.make_room(room)));
             (across(&mut self.session, waiting).await?).map_err(|_| io::ErrorKind::OutOfMemory)?;
@@ -84,6 +85,9 @@ impl Connection {
                 Poll::Ready(read) => Poll::Ready(read.inspect(|&len| self.pace.note(len))),
                 Poll::Pending => {
                     self.caller.renew_deadline();
+                    if session.parser.upload().is_none() && session.input.rest().is_empty() {
+                        self.caller.share.rest();
+                    }
                     self.pace.poll_lag(&self.caller.share, context)
                 }
             }

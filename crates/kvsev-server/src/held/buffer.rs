@@ -63,7 +63,7 @@ impl Buffer {
     pub(crate) fn compact(&mut self, kept: usize) {
         let used = std::mem::take(&mut self.used);
         self.bytes.drain(..used.min(self.bytes.len()));
-        if self.bytes.len() <= kept / 2 {
+        if self.bytes.len() <= (kept / 2).max(self.bytes.capacity() / 4) {
             self.bytes.shrink_to(kept);
             self.pieces.shrink_to(4);
         }

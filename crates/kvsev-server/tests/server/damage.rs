@@ -61,6 +61,17 @@ fn the_other_keys_of_a_batch_are_answered() {
 }
 
 #[test]
+fn a_write_that_meets_damage_fails_alone_among_those_of_its_pipeline() {
+    let (_fixture, mut client) = damaged();
+    let appends = "append a 0 0 1\r\n+\r\n".repeat(10);
+    let stored = "STORED\r\n".repeat(10);
+    let replies = client.ask(&format!("{appends}{}{appends}", set("m", "new")));
+    assert_eq!(replies, format!("{stored}{DAMAGED}{stored}"));
+    let data = "value of a".to_owned() + &"+".repeat(20);
+    assert_eq!(client.get("a"), hit("a", &data));
+}
+
+#[test]
 fn a_failed_multi_get_has_no_end_that_would_call_the_rest_absent() {
     let (_fixture, mut client) = damaged();
     assert_eq!(client.get("a m z"), value("a", "value of a") + DAMAGED);

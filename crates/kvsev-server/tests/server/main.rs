@@ -11,6 +11,7 @@ mod keeping;
 mod log;
 mod memory;
 mod meta;
+mod one_key;
 mod operations;
 mod refusals;
 mod reopening;

@@ -70,25 +70,38 @@ fn a_lower_limit_takes_effect() {
 }
 
 #[test]
-fn writers_wait_while_the_queue_is_full_and_readers_go_on() {
-    let fixture = start();
+fn writers_wait_while_the_budget_is_used_and_readers_go_on() {
+    let fixture = start_with(|config| config.buffer_limit = Some(4 << 20));
     let request = set("k", &"x".repeat(1_000_000));
+    let sent = request.len() as u64;
     thread::scope(|scope| {
         fixture.holding_seals(|| {
-            let empty = fixture.store.stats().queued_bytes;
-            // Like the server's, it carries a digest.
-            drop((fixture.store).bound_transaction_async(vec![0; 32], |_, _| Ok(Vec::new())));
-            let one_job = fixture.store.stats().queued_bytes - empty;
             for _ in 0..20 {
                 scope.spawn(|| assert_eq!(fixture.connect().ask(&request), "STORED\r\n"));
             }
-            eventually(|| fixture.stat("bytes_read") > 20 * request.len() as u64);
+            eventually(|| fixture.stat("bytes_read") > 4 * sent);
             thread::sleep(Duration::from_millis(200));
-            // Four writes fit, and each has a job that makes room for it.
-            assert!(fixture.store.stats().queued_bytes <= (1 + 2 * 4) * one_job);
+            // Four fit, and one has the overdraft.
+            assert!(fixture.stat("bytes_read") < 6 * sent);
             assert_eq!(fixture.connect().get("k"), "END\r\n");
         });
     });
+}
+
+#[test]
+fn a_value_that_stalls_while_another_waits_is_refused_and_skipped() {
+    let fixture = start_with(|config| {
+        config.buffer_limit = Some(0);
+    });
+    let (mut hog, mut client) = (fixture.connect(), fixture.connect());
+    let data = "x".repeat(100_000);
+    // It has the overdraft, and sends no more.
+    hog.send(&set("hog", &data)[..50_000]);
+    eventually(|| fixture.stat("bytes_read") >= 50_000);
+    client.set("k", &data);
+    assert_eq!(hog.line(), "SERVER_ERROR out of memory storing object\r\n");
+    assert_eq!(hog.ask(&set("hog", &data)[50_000..]), "");
+    assert_eq!(hog.get("hog"), "END\r\n");
 }
 
 #[test]

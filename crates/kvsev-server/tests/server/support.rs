@@ -34,6 +34,7 @@ pub(crate) fn config(adjust: impl FnOnce(&mut Config)) -> Config {
     let mut config = Config::default();
     config.listen = vec![Endpoint::Tcp((Ipv4Addr::LOCALHOST, 0).into())];
     config.metrics = Some((Ipv4Addr::LOCALHOST, 0).into());
+    config.deadline = PATIENCE;
     adjust(&mut config);
     config
 }

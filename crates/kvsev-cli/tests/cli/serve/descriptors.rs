@@ -1,4 +1,4 @@
-//! The limit on open files.
+//! The limits on open files and on threads.
 
 use std::fs;
 use std::net::TcpStream;
@@ -56,4 +56,34 @@ fn at_the_lowest_limit_clients_take_nothing_that_an_auth_vm_needs() {
         let log = server.log();
         assert!(!log.contains("Too many open files"), "{log}");
     }
+}
+
+#[test]
+#[ignore = "needs root and util-linux"]
+fn as_root_too_few_threads_refuse_the_start_before_it_listens() {
+    // The limit counts all of a user's threads, so this one is used by no other test.
+    let mut outcomes = Vec::new();
+    for limit in 1..=40 {
+        let mut command = Command::new("prlimit");
+        command.args([&format!("--nproc={limit}"), KVSEV]);
+        let mut server = Running::spawn(command.args(["serve", "-p", "-1", "-u", "daemon"]));
+        let status = eventually(|| match server.log().contains("listening on") {
+            true => Some(None),
+            false => server.child.try_wait().unwrap().map(Some),
+        });
+        if let Some(status) = status {
+            assert_eq!(status.code(), Some(2), "{limit}: {}", server.log());
+            assert!(!server.log().contains("listening on"), "{}", server.log());
+        } else {
+            let port = server.await_log("listening on tcp:127.0.0.1:");
+            server.port = port.parse().unwrap();
+            for _ in 0..20 {
+                let replies = server.ask(&format!("{SET}mg k v\r\n"));
+                assert_eq!(replies, "STORED\r\nVA 1\r\nx\r\n", "{limit}");
+            }
+        }
+        assert!(!server.log().contains("panicked"), "{}", server.log());
+        outcomes.push(status.is_none());
+    }
+    assert!(outcomes.contains(&true) && outcomes.contains(&false));
 }

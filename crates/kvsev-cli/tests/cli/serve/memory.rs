@@ -6,14 +6,19 @@ use std::os::unix::fs::FileExt;
 
 use super::support::*;
 
-const MIB: usize = 1 << 20;
+pub(super) const MIB: usize = 1 << 20;
+
+/// The bytes of a field of `/proc/PID/status`.
+pub(super) fn resident(server: &Running, field: &str) -> usize {
+    let status = fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
+    let line = status.lines().find_map(|l| l.strip_prefix(field));
+    let kibibytes = line.unwrap().trim_matches(|c: char| !c.is_ascii_digit());
+    kibibytes.parse::<usize>().unwrap() << 10
+}
 
 /// The most that has ever been resident.
 fn peak(server: &Running) -> usize {
-    let status = fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
-    let line = status.lines().find_map(|l| l.strip_prefix("VmHWM:"));
-    let kibibytes = line.unwrap().trim_end_matches("kB").trim();
-    kibibytes.parse::<usize>().unwrap() << 10
+    resident(server, "VmHWM")
 }
 
 /// Stores a value, edits every copy of it in the server's memory, and asks for it.

@@ -1,5 +1,7 @@
 //! `kvsev serve`. Every server here is the test's own, on loopback or on a Unix socket.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod crowds;
 #[cfg(target_os = "linux")]
 mod descriptors;
 mod durable;

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
 pub(super) const KVSEV: &str = env!("CARGO_BIN_EXE_kvsev");
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub(super) fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {

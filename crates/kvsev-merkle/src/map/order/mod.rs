@@ -179,7 +179,13 @@ impl Order {
             return Some(());
         }
         let new = layer.allocate()?;
-        layer.move_tail(chunk, CAPACITY / 2, new)?;
+        // Keys that come in order would otherwise leave every chunk half empty.
+        let kept = if at + 2 == CAPACITY {
+            CAPACITY - SPARSE / 4
+        } else {
+            CAPACITY / 2
+        };
+        layer.move_tail(chunk, kept, new)?;
         let forks = [layer.earliest_fork(chunk)?, layer.earliest_fork(new)?];
         self.insert_at(
             level + 1,

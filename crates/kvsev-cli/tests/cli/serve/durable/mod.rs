@@ -4,6 +4,7 @@ mod brokers;
 mod bucket;
 #[path = "../../../../../kvsev-etcd/tests/etcd/cluster.rs"]
 mod cluster;
+mod frozen;
 #[cfg(target_os = "linux")]
 mod full_disk;
 mod key_command;
@@ -12,7 +13,6 @@ mod mistakes;
 mod process;
 mod restarts;
 mod shards;
-mod statistics;
 mod tier;
 mod upkeep;
 #[cfg(target_os = "linux")]

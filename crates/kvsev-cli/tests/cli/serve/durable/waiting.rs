@@ -4,8 +4,6 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
-use std::thread;
-use std::time::Duration;
 
 use memchr::memmem;
 use rustix::process::Signal;
@@ -37,7 +35,10 @@ impl Victim {
         let site = Site::new();
         let daemon = site.daemon();
         site.init(&site.host_flag());
-        let server = site.serve(&format!("{} -r -t 1 {flags}", site.host_flag()));
+        let server = site.serve(&format!(
+            "{} -r -t 1 --deadline 1000 {flags}",
+            site.host_flag()
+        ));
         Self {
             server,
             daemon,
@@ -288,8 +289,6 @@ fn a_value_that_is_changed_in_its_own_commit_is_not_read_back() {
     for len in LENGTHS {
         let (victim, data) = (Victim::start(), value(len));
         victim.server.ask(&set("old", OLD));
-        // Until the next sweep a `set` looks for the record of `flush_all`, and would hang there.
-        thread::sleep(Duration::from_secs(1));
         victim.daemon.signal(Signal::STOP);
         let client = victim.send(set("new", &data) + "quit\r\n");
         victim.alter(SENT, FORGED);

@@ -16,8 +16,6 @@ use crate::stats::Counter;
 
 /// Room is made for this much more than a write needs, so that small writes share a job.
 const SPARE_ROOM: usize = 64 << 10;
-/// No job removes more, so that clients' writes never wait long behind one.
-const MOST_VICTIMS: usize = 16 << 10;
 /// About so many items are looked at, and the oldest in each `CHOICE` of them are the next to go.
 const SAMPLE: u32 = 32 << 10;
 const CHOICE: usize = 32;
@@ -39,6 +37,22 @@ impl Cache {
             tokio::spawn(self.evict(gate.room));
         }
         gate.room = gate.room.saturating_sub(cost);
+    }
+
+    /// Whether eviction seems to lag behind the writes, as when large items replace tiny ones.
+    pub(super) fn is_behind(&self) -> bool {
+        self.retention.evicts() && self.ledger.lock().seems_past_ceiling()
+    }
+
+    pub(super) async fn catch_up(self: &Arc<Self>) {
+        let is_too_full = |hints: Hints<'_>| {
+            let ledger = self.ledger.lock();
+            ledger.sealed_use(hints) > ledger.ceiling
+        };
+        if self.is_behind() {
+            let _alone = self.catching_up.lock().await;
+            while self.store.hints(is_too_full) && self.evict(0).await {}
+        }
     }
 
     /// Returns whether the limit holds an item of the largest size. If items may be evicted, the next
@@ -63,8 +77,8 @@ impl Cache {
     /// Queues the eviction at once. The future follows it up, and returns whether it chose any.
     pub(super) fn evict(self: &Arc<Self>, room: usize) -> impl Future<Output = bool> + use<> {
         self.remove_chosen(Reason::Eviction, move |cache, tx, victims| {
-            let now = cache.now();
-            while victims.len() < MOST_VICTIMS
+            let (now, most) = (cache.now(), cache.ledger.lock().most_victims());
+            while victims.len() < most
                 && let Some(victim) = cache
                     .store
                     .hints(|hints| cache.next_victim(tx, hints, room, now))
@@ -91,6 +105,11 @@ impl Cache {
         if ledger.is_cleared() || only_tier && !self.tier.as_ref()?.is_crowded() {
             return None;
         }
+        // Jobs that make room ahead share one allowance. Past it, their writers catch up.
+        if room > 0 && ledger.evicted >= ledger.most_victims() {
+            return None;
+        }
+        ledger.evicted += 1;
         let Candidates {
             any,
             in_tier,

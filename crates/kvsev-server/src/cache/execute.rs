@@ -87,7 +87,7 @@ impl Cache {
         caller: &mut Caller,
     ) -> Result<Step, Altered> {
         let count = work.commands.len();
-        if caller.is_overdue() {
+        if caller.is_overdue() || !self.is_caught_up(work, caller).await? {
             return Ok(self.give_up(work, count, |_| false));
         }
         if let Some(tier) = &self.tier {
@@ -133,6 +133,20 @@ impl Cache {
             staged: caller.staged,
         } = Arc::into_inner(batch).ok_or(Altered)?;
         Ok(self.conclude(ran, count, work, caller))
+    }
+
+    /// Whether eviction has caught up in time. Without a wait the deadline does not begin to run.
+    async fn is_caught_up(
+        self: &Arc<Self>,
+        work: &mut Work,
+        caller: &mut Caller,
+    ) -> Result<bool, Altered> {
+        if !self.is_behind() {
+            return Ok(true);
+        }
+        Ok(across(work, Box::pin(caller.in_time(self.catch_up())))
+            .await?
+            .is_ok())
     }
 
     /// Fails all `count` commands, for which the deadline has passed.

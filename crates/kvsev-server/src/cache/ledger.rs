@@ -39,7 +39,11 @@ pub(super) struct Ledger {
     round: Option<u64>,
     /// The bytes in use, after the round's writes so far.
     used: usize,
-    /// The costs of the keys that those have written. A removal's is 0.
+    /// Writers wait while more is in use. A lower limit brings it down only as fast as items go.
+    pub(super) ceiling: usize,
+    /// How many items the round has evicted.
+    pub(super) evicted: usize,
+    /// The costs of the keys that the round has written. A removal's is 0.
     written: HashMap<Key, usize>,
     is_cleared: bool,
 }
@@ -72,6 +76,7 @@ impl Ledger {
         Self {
             limit,
             tier,
+            ceiling: usize::MAX,
             ..Self::default()
         }
     }
@@ -107,11 +112,23 @@ impl Ledger {
     pub(super) fn enter(&mut self, round: u64, hints: Hints<'_>) -> usize {
         if self.round.replace(round) != Some(round) {
             (self.used, self.is_cleared) = (self.sealed_use(hints), false);
+            let highest = self.used.saturating_add(self.limit / 32);
+            let lowest = self.limit.saturating_add(self.limit / 32);
+            (self.ceiling, self.evicted) = (self.ceiling.min(highest).max(lowest), 0);
             let last_len = self.written.len();
             self.written.clear();
             self.written.shrink_to(2 * last_len);
         }
         self.used
+    }
+
+    pub(super) fn seems_past_ceiling(&self) -> bool {
+        self.used > self.ceiling
+    }
+
+    /// A commit takes about 700 bytes for each removal, and clients' writes wait behind it.
+    pub(super) fn most_victims(&self) -> usize {
+        (self.limit >> 13).clamp(4 << 10, 16 << 10)
     }
 
     /// The cost of `key`, if the round has written it or has removed everything.

@@ -58,6 +58,8 @@ pub(crate) struct Cache {
     ledger: Mutex<Ledger>,
     reads: Reads,
     candidates: Mutex<Candidates>,
+    /// Held by the writer that has eviction catch up.
+    catching_up: tokio::sync::Mutex<()>,
     /// No item dies before this time, but for those that the reaper is about to pass.
     next_death: AtomicU32,
     /// Held while jobs are queued, so that it sees them in the store's order.
@@ -129,8 +131,9 @@ impl Cache {
             retention,
             cas_floor: config.cas.then_some(cas_floor),
             ledger: Mutex::new(Ledger::new(config.memory_limit, tier.clone())),
-            reads: Reads::default(),
+            reads: Reads::since(if config.cas { cas_floor } else { 0 }),
             candidates: Mutex::default(),
+            catching_up: tokio::sync::Mutex::default(),
             next_death: LONG_AGO.into(),
             gate: Mutex::default(),
             budget: Budget::new(config.buffer_budget()),

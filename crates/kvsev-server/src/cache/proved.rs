@@ -160,6 +160,8 @@ impl Cache {
         let (mode, cost, own_key) = (Mode::Set, cost(key, item.data.len()), key.clone());
         let prove = |tx: &mut Transaction| tx.prove_when_sealed(own_key);
         let fail = |fault: Fault| self.report(key, &fault).message();
+        let caught_up = across(&item, Box::pin(self.catch_up())).await;
+        caught_up.map_err(|altered| fail(altered.into()))?;
         let ran = self.run_proved(key, Op::Store(Store { mode, item }), (cost, share), prove);
         let (answer, proving) = ran.await.map_err(fail)?;
         self.stats.tally(Tally::Set, key, &answer);

@@ -31,13 +31,17 @@ fn filled<T: Default>(lazy: &Lazy<T>, len: usize) -> &[T] {
     lazy.get_or_init(|| (0..len).map(|_| T::default()).collect())
 }
 
-#[derive(Default)]
 pub(super) struct Reads {
     pages: Lazy<Lazy<Lazy<AtomicU64>>>,
     pub(super) latest_cas: AtomicU64,
 }
 
 impl Reads {
+    pub(super) fn since(cas: u64) -> Self {
+        let (pages, latest_cas) = (Lazy::new(), cas.into());
+        Self { pages, latest_cas }
+    }
+
     fn get(&self, slot: u32) -> Option<&AtomicU64> {
         let (page, at) = (slot as usize / PAGE, slot as usize % PAGE);
         self.pages.get()?[page / PAGES].get()?[page % PAGES]

@@ -321,8 +321,8 @@ impl<'a> Turn<'a> {
             }
         }
         if effect != Effect::None {
-            // A removal needs no room on the disk.
-            copy.item.take_if(|item| has_passed(item.expires, now));
+            // A removal needs no room on the disk, but its proof would show the key's neighbours.
+            (copy.item).take_if(|item| !self.terms.is_proved && has_passed(item.expires, now));
             let new_cost = copy.item.as_ref().map_or(0, |item| cost(item.data.len()));
             self.used = (self.used + new_cost).saturating_sub(copy.cost);
             (copy.cost, copy.is_known, copy.is_changed) = (new_cost, true, true);

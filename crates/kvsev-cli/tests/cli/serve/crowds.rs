@@ -42,7 +42,7 @@ impl Scene {
 
     fn full() -> Self {
         let scene = Self::new();
-        scene.fill("old", 1000);
+        scene.fill("old", 1000, 1);
         scene
     }
 
@@ -63,11 +63,16 @@ impl Scene {
     }
 
     /// Writes items of this length until they would take the whole limit.
-    fn fill(&self, prefix: &str, len: usize) {
+    fn fill(&self, prefix: &str, len: usize, writers: usize) {
         let data = "x".repeat(len);
-        let set = |key| format!("set {prefix}{key} 0 0 {len} noreply\r\n{data}\r\n");
-        let requests = String::from_iter((0..LIMIT / (len + 130)).map(set));
-        assert_eq!(self.ask(&requests), "");
+        thread::scope(|scope| {
+            for writer in 0..writers {
+                let set = |key| format!("set {prefix}{key} 0 0 {len} noreply\r\n{data}\r\n");
+                let keys = (writer..LIMIT / (len + 130)).step_by(writers);
+                let (client, requests) = (self.connect(), String::from_iter(keys.map(set)));
+                scope.spawn(move || assert_eq!(ask(client, &requests).unwrap(), ""));
+            }
+        });
     }
 
     /// Has each client send its `start` and then `rest`, for as long as the server takes them.
@@ -170,12 +175,12 @@ fn unfinished_lines_share_the_budget() {
 
 #[test]
 fn large_items_get_the_space_that_small_ones_had() {
-    for (small, large) in [(10, 100_000), (100, 2000)] {
+    for (small, large, writers) in [(10, 100_000, 20), (100, 2000, 1)] {
         let (scene, mut round) = (Scene::new(), 0);
-        scene.fill("small", small);
+        scene.fill("small", small, 1);
         eventually(|| {
             round += 1;
-            scene.fill(&format!("large{round}-"), large);
+            scene.fill(&format!("large{round}-"), large, writers);
             let data = scene.stat("curr_items") * large;
             (LIMIT * 7 / 8..LIMIT).contains(&data).then_some(())
         });

@@ -62,4 +62,10 @@ impl Damage {
     pub fn key(&self) -> Option<&[u8]> {
         self.key.as_deref()
     }
+
+    /// Whether it was a request or its answer that changed. Such a write may have been applied.
+    #[doc(hidden)]
+    pub fn is_of_request(&self) -> bool {
+        self.found == Finding::WaitingRequest
+    }
 }

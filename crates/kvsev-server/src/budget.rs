@@ -35,6 +35,18 @@ struct Waiter {
     reply: oneshot::Sender<Grant>,
 }
 
+/// A place in the queue. Dropping it before its turn lets the others move up.
+struct Wait(Arc<Budget>, oneshot::Receiver<Grant>);
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if !self.1.is_terminated() {
+            self.1.close();
+            (self.0).dispense(|state| state.waiters.retain(|waiter| !waiter.reply.is_closed()));
+        }
+    }
+}
+
 /// Dropping it gives it back.
 struct Grant {
     budget: Arc<Budget>,
@@ -86,10 +98,11 @@ impl Budget {
         }
     }
 
-    /// Takes `bytes` if nobody waits, and `left` more stay free.
+    /// Takes `bytes` if nobody waits who could have them, and `left` more stay free.
     fn try_take(&self, bytes: usize, left: usize) -> bool {
         let mut state = self.state.lock();
-        let fits = state.waiters.is_empty() && state.free >= bytes.saturating_add(left);
+        let is_next = state.waiters.iter().all(|waiter| waiter.bytes > self.size);
+        let fits = is_next && state.free >= bytes.saturating_add(left);
         state.free -= if fits { bytes } else { 0 };
         fits
     }
@@ -99,25 +112,20 @@ impl Budget {
     fn dispense(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
         let (mut state, mut granted) = (self.state.lock(), Vec::new());
         change(&mut state);
-        while let Some(waiter) = state.waiters.pop_front() {
-            if waiter.reply.is_closed() {
-                continue;
-            } else if waiter.bytes > state.free {
-                state.waiters.push_front(waiter);
-                break;
-            }
+        while let Some(first) = state.waiters.iter().position(|it| it.bytes <= self.size)
+            && state.waiters[first].bytes <= state.free
+            && let Some(waiter) = state.waiters.remove(first)
+        {
             state.free -= waiter.bytes;
             granted.push((waiter.reply, self.grant(waiter.bytes, false)));
         }
-        while !state.is_overdrawn
+        if !state.is_overdrawn
             && let Some(latest) =
                 (0..state.waiters.len()).max_by_key(|&at| state.waiters[at].ticket)
             && let Some(waiter) = state.waiters.remove(latest)
         {
-            if !waiter.reply.is_closed() {
-                state.is_overdrawn = true;
-                granted.push((waiter.reply, self.grant(0, true)));
-            }
+            state.is_overdrawn = true;
+            granted.push((waiter.reply, self.grant(0, true)));
         }
         if state.churn >= self.size / 2 && !state.waiters.is_empty() {
             self.churned.notify_one();
@@ -181,6 +189,10 @@ impl Account {
 }
 
 impl Share {
+    pub(crate) fn weight(&self) -> usize {
+        self.0.lock().weight
+    }
+
     /// Notes that it now holds so much, and keeps what it has been granted.
     pub(crate) fn reweigh(&self, weight: usize) {
         self.0.lock().weight = weight;
@@ -221,7 +233,7 @@ impl Share {
     /// Waits until [`try_add`](Self::try_add) would take `more`.
     pub(crate) async fn make_room(&self, more: usize) {
         let (reply, granted) = oneshot::channel();
-        {
+        let mut wait = {
             let account = &mut *self.0.lock();
             if account.grant.is_overdraft || account.try_cover(more, 0) {
                 return;
@@ -236,8 +248,9 @@ impl Share {
                     reply,
                 });
             });
-        }
-        if let Ok(mut grant) = granted.await {
+            Wait(Arc::clone(&account.grant.budget), granted)
+        };
+        if let Ok(mut grant) = (&mut wait.1).await {
             let own = &mut self.0.lock().grant;
             own.bytes += std::mem::take(&mut grant.bytes);
             own.is_overdraft |= std::mem::take(&mut grant.is_overdraft);
@@ -263,9 +276,7 @@ impl Share {
 
     /// Whether others wait for the budget.
     pub(crate) fn is_wanted(&self) -> bool {
-        let budget = Arc::clone(&self.0.lock().grant.budget);
-        let state = budget.state.lock();
-        state.waiters.iter().any(|waiter| !waiter.reply.is_closed())
+        !self.0.lock().grant.budget.state.lock().waiters.is_empty()
     }
 }
 
@@ -299,6 +310,20 @@ mod tests {
         assert_eq!(budget.used(), 60);
         first.settle(ALLOWANCE);
         assert!(is_ready(&mut waits[1]));
+    }
+
+    #[test]
+    fn one_who_can_never_fit_or_has_gone_holds_up_nobody() {
+        let budget = Budget::new(100);
+        let [debtor, huge, holder, gone, last] = [(); 5].map(|()| budget.share());
+        assert!(is_ready(&mut Box::pin(debtor.make_room(1 << 30))));
+        let mut never = Box::pin(huge.make_room(1 << 30));
+        assert!(!is_ready(&mut never) && holder.try_add(ALLOWANCE + 50));
+        let mut abandoned = Box::pin(gone.make_room(ALLOWANCE + 60));
+        let mut behind = Box::pin(last.make_room(ALLOWANCE + 10));
+        assert!(!is_ready(&mut abandoned) && !is_ready(&mut behind));
+        drop(abandoned);
+        assert!(is_ready(&mut behind));
     }
 
     #[test]

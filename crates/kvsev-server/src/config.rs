@@ -43,12 +43,14 @@ pub struct Config {
     pub max_connections: NonZero<u32>,
     /// The length of each listener's queue.
     pub backlog: i32,
+    /// A connection lets its worker's others go on after so many replies, and not only after a pipeline.
+    pub replies_per_turn: Option<NonZero<u32>>,
     /// How long a connection may go without progress.
     pub idle_timeout: Option<Duration>,
     /// A request fails once it has waited this long for the store, or for room in the buffers.
     pub deadline: Duration,
     /// The bytes that all connections' requests and replies share. By default that is an eighth of
-    /// the memory limit, from 8 to 256 MiB.
+    /// the memory limit, from 8 to 256 MiB, or two of the largest items if that is more.
     pub buffer_limit: Option<usize>,
     /// Has the program's allocator return its free memory to the system. It is called after bursts.
     pub trim_memory: Option<fn()>,
@@ -130,6 +132,7 @@ impl Default for Config {
             threads: const { NonZero::new(4).unwrap() },
             max_connections: const { NonZero::new(1024).unwrap() },
             backlog: 1024,
+            replies_per_turn: None,
             idle_timeout: None,
             deadline: Duration::from_secs(10),
             buffer_limit: None,
@@ -173,7 +176,8 @@ impl Config {
     }
 
     pub(crate) fn buffer_budget(&self) -> usize {
-        (self.buffer_limit).unwrap_or((self.memory_limit / 8).clamp(8 << 20, 256 << 20))
+        let share = (self.memory_limit / 8).clamp(8 << 20, 256 << 20);
+        (self.buffer_limit).unwrap_or(share.max(self.max_item_size.saturating_mul(2)))
     }
 
     pub(crate) fn retention(&self, is_durable: bool) -> Retention {

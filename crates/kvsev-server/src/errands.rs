@@ -28,13 +28,19 @@ impl Errands {
         Ok(Self(sender))
     }
 
-    /// A worker's other connections go on meanwhile. Dropping the future does not stop the work.
+    /// A worker's other connections go on meanwhile. Dropping the future drops work that has not begun.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         let (done, outcome) = oneshot::channel();
-        let errand = move || _ = done.send(catch_unwind(AssertUnwindSafe(work)));
+        let kept = Arc::new(Mutex::new(Some(work)));
+        let work = Arc::downgrade(&kept);
+        let errand = move || {
+            if let Some(work) = work.upgrade().and_then(|work| work.lock().take()) {
+                let _ = done.send(catch_unwind(AssertUnwindSafe(work)));
+            }
+        };
         // The threads outlive `self`, and run every errand.
         let _ = self.0.send(Box::new(errand));
         match outcome.await {

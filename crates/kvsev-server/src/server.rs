@@ -29,6 +29,10 @@ use crate::{connection, http};
 
 /// How long a stopping server waits for clients to take their last replies.
 const GRACE: Duration = Duration::from_secs(3);
+/// Threads that must still be free, for snapshots and for upkeep.
+const SPARE_THREADS: usize = 2;
+/// KVM has one for each VM of the embedded host: in its pool, with its reaper, and in the store's hands.
+const VM_THREADS: usize = 8 + 9 + 3;
 
 /// What all of a server's tasks share.
 pub(crate) struct Shared {
@@ -196,7 +200,7 @@ impl Prepared {
         stats.prefixes.enable(config.track_prefixes);
         let inventory = Inventory::take(&store, followed, &config, clock.now())?;
 
-        // No thread is started later, so a limit on processes refuses the start before it listens.
+        // So a limit on processes refuses the start before it listens.
         let control = Idle::start("kvsev-listen")?;
         let idle = (0..config.threads.get()).map(|_| Idle::start("kvsev-worker"));
         let idle: Vec<_> = idle.collect::<Result<_, _>>()?;
@@ -205,6 +209,9 @@ impl Prepared {
             .as_ref()
             .map_or(0, |_| 2 * config.threads.get() + 1);
         let errands = Errands::start(tier_threads).map_err(StartError::Threads)?;
+
+        let spare = SPARE_THREADS + store.stats().pool_depth.map_or(0, |_| VM_THREADS);
+        drop(Errands::start(spare).map_err(StartError::Threads)?);
 
         let inside_control = control.runtime.enter();
         let bind = |endpoint: &Endpoint| {

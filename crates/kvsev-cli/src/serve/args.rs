@@ -66,6 +66,11 @@ pub(crate) struct Args {
     #[arg(value_parser = Trimmed(value_parser!(i32)))]
     pub(super) listen_backlog: i32,
 
+    /// Let other connections go on after so many replies, and not only after a pipeline
+    #[arg(short = 'R', long, value_name = "COUNT")]
+    #[arg(value_parser = Trimmed(value_parser!(u32)))]
+    pub(super) max_reqs_per_event: Option<u32>,
+
     /// The protocols that clients may speak
     #[arg(short = 'B', long, default_value = "auto")]
     #[arg(value_parser = Trimmed(EnumValueParser::<Protocol>::new()))]
@@ -194,9 +199,6 @@ struct Ignored {
     #[arg(short = 'n', long, hide = true)]
     #[arg(value_parser = Trimmed(value_parser!(u32)))]
     slab_min_size: Option<u32>,
-    #[arg(short = 'R', long, hide = true)]
-    #[arg(value_parser = Trimmed(value_parser!(u32)))]
-    max_reqs_per_event: Option<u32>,
     #[arg(short = 'N', long, hide = true)]
     #[arg(value_parser = Trimmed(value_parser!(u32)))]
     napi_ids: Option<u32>,

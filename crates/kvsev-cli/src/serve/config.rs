@@ -1,6 +1,7 @@
 //! Turns the flags into a server's settings.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::num::NonZero;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -39,6 +40,7 @@ impl Args {
         config.threads = self.threads.into();
         config.max_connections = self.conn_limit;
         config.backlog = self.listen_backlog;
+        config.replies_per_turn = self.max_reqs_per_event.and_then(NonZero::new);
         config.cas = !self.disable_cas;
         config.allow_flush = !self.disable_flush_all;
         config.allow_dump = !self.disable_dumping;

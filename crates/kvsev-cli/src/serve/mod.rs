@@ -48,6 +48,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     // Only the process that stays asks for the key, and before core files can be allowed.
     let builder = args.store.builder()?;
+    // That is what a dump of keys may keep of the items that are overwritten meanwhile.
+    let builder = builder.view_limit(config.memory_limit / 8);
     core_files::allow(args.enable_coredumps)?;
     log::start(args.verbose, args.daemon, &args.syslog);
     // Until the handlers are in place, a signal ends a server that waits for its owner.

@@ -101,6 +101,7 @@ impl Cache {
         }
         while self.answer_early(work, caller) {}
         if !work.answers.is_empty() {
+            caller.renew_deadline();
             return Ok(Step::Done);
         }
 
@@ -191,7 +192,9 @@ impl Cache {
             caller.window = count / 2;
             return Step::NeedsJob;
         };
-        fault.spares_others().then(|| caller.renew_deadline());
+        if fault.is_damage() || fault.spares_others() {
+            caller.renew_deadline();
+        }
         for _ in 0..count {
             let command = work.commands.hints().front();
             let failure = match self.report(command.map_or(b"", Command::key), &fault) {

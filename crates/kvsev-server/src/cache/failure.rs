@@ -77,13 +77,14 @@ impl Fault {
     /// Whether a job has not been applied, and a part of it could be.
     pub(super) fn spares_others(&self) -> bool {
         use kvsev::Cause::{Disk, MapFull, ReadFailedWrite};
-        self.is_damage()
-            || matches!(
-                self,
-                Self::Store(kvsev::Error::NotApplied(
-                    Disk(_) | MapFull | ReadFailedWrite
-                ))
-            )
+        match self {
+            Self::Store(kvsev::Error::Damaged(damage)) => !damage.is_of_request(),
+            Self::Store(kvsev::Error::NotApplied(cause)) => {
+                matches!(cause, Disk(_) | MapFull | ReadFailedWrite)
+            }
+            Self::ForeignRecord | Self::TierMismatch => true,
+            _ => false,
+        }
     }
 
     pub(super) fn is_damage(&self) -> bool {
@@ -114,5 +115,16 @@ impl Cache {
             Fault::Store(kvsev::Error::Indeterminate(_)) => Failure::Indeterminate,
             _ => Failure::Unavailable,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_whose_answers_were_altered_may_have_been_applied() {
+        let fault = Fault::from(Altered);
+        assert!(fault.is_damage() && !fault.spares_others());
     }
 }

@@ -12,14 +12,21 @@ use crate::item::{Cutoff, Item};
 
 /// A run's CAS ids count its writes, from its first epoch shifted by so many bits. So no id comes
 /// back with the next run, not even a deleted item's, unless a run averages 2^24 writes an epoch.
+/// The items' own ids say nothing of that, since a client may have chosen them.
 const WRITE_BITS: u32 = 24;
-/// Only a client chooses a higher id, and ours need room to count.
-const HIGHEST_FLOOR: u64 = 1 << 62;
 
 /// What a server starts with. Taking it changes nothing.
 pub(crate) struct Inventory {
     pub(super) cas_floor: u64,
     pub(super) tier: Option<Unopened>,
+}
+
+fn is_plain_or_gone(key: &[u8], contents: &Contents<'_>) -> bool {
+    let is_plain = |record| Item::decode(record).is_ok_and(|item| !item.in_tier);
+    key != Cutoff::KEY
+        && contents
+            .get(key)
+            .is_ok_and(|record| record.is_none_or(is_plain))
 }
 
 impl Inventory {
@@ -45,7 +52,7 @@ impl Inventory {
             Self::of(cutoff, pairs, Owner::of(store)?, config, now)
         };
         let mut inventory = followed.map_or_else(read, Ok)?;
-        inventory.cas_floor = (inventory.cas_floor).max(store.head()?.epoch() << WRITE_BITS);
+        inventory.cas_floor = store.head()?.epoch() << WRITE_BITS;
         Ok(inventory)
     }
 
@@ -56,27 +63,13 @@ impl Inventory {
         config: &Config,
         now: Time,
     ) -> Result<Self, StartError> {
-        if let Some((mut last, keys)) = last.zip(contents.changed_keys())
-            && keys.iter().all(|key| last.amend(key, contents).is_some())
+        if let Some((last, keys)) = last.zip(contents.changed_keys())
+            && keys.iter().all(|key| is_plain_or_gone(key, contents))
         {
             return Ok(last);
         }
         let (cutoff, owner) = (contents.get(Cutoff::KEY)?, Some(contents.into()));
         Self::of(cutoff, contents.pairs(), owner, config, now)
-    }
-
-    /// `None` unless it was a plain item that changed.
-    fn amend(&mut self, key: &[u8], contents: &Contents<'_>) -> Option<()> {
-        if let Some(record) = contents.get(key).ok().filter(|_| key != Cutoff::KEY)? {
-            self.stay_above(&Item::decode(record).ok().filter(|item| !item.in_tier)?);
-        }
-        Some(())
-    }
-
-    fn stay_above(&mut self, item: &Item) {
-        if item.cas < HIGHEST_FLOOR {
-            self.cas_floor = item.cas.max(self.cas_floor);
-        }
     }
 
     /// It finds everything about `pairs` that can refuse a start.
@@ -105,7 +98,6 @@ impl Inventory {
             if !cutoff.is_dead(&item, now) {
                 needed += cost(&key, item.data.len());
             }
-            found.stay_above(&item);
         }
         // The first release's stores hold a cut-off until they record their tier. A store with the same
         // key that does neither is not one of them.

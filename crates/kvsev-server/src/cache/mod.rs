@@ -200,6 +200,10 @@ impl Cache {
         self.store.hints(|hints| {
             let mut ledger = self.ledger.lock();
             ledger.enter(tx.round(), hints);
+            if !ledger.is_cleared() {
+                self.stats
+                    .add(Counter::Reclaimed, ledger.census(hints).items);
+            }
             ledger.clear();
         });
     }

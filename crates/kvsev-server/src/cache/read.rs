@@ -53,7 +53,7 @@ impl Cache {
 
     /// Answers some of the reads at the front. It stops at one that needs a job.
     pub(super) async fn read(&self, work: &mut Work, caller: &mut Caller) -> Result<Step, Altered> {
-        let mut heard = None;
+        let (mut heard, weight) = (None, caller.share.weight());
         let (mut found, step) = loop {
             let look = |look: Look<'_>| self.look_up(&look, &work.commands, &caller.share);
             let fault = match self.store.try_look(heard, look) {
@@ -80,7 +80,6 @@ impl Cache {
                 Err(overdue) => return Ok(self.fail_reads(work, &overdue)),
             };
         }
-        caller.renew_deadline();
         let now = self.now();
         while !found.is_empty() {
             let found = found.pop().unwrap_or_else(|altered| Err(altered.into()));
@@ -89,8 +88,13 @@ impl Cache {
                 Err(altered) => Some(Err(self.report_altered(altered))),
             };
             let Some(answer) = answer else {
+                // The job must find all the room that has been made for it.
+                if work.answers.is_empty() {
+                    caller.share.reweigh(weight);
+                }
                 return Ok(Step::NeedsJob);
             };
+            caller.renew_deadline();
             work.answers.push(answer);
             work.commands.skip();
         }

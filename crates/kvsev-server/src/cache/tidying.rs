@@ -9,7 +9,7 @@ use kvsev::Hints;
 
 use super::Cache;
 use super::removal::{Reason, Victim};
-use crate::clock::{LONG_AGO, NEVER, Time};
+use crate::clock::{NEVER, Time};
 use crate::stats::Counter;
 
 const TIDY_EVERY: Duration = Duration::from_millis(500);
@@ -32,13 +32,15 @@ impl Cache {
             if damaged_at != Some(slots) && self.reserve_for_repacking() {
                 self.keep_to_limit().await;
                 match self.store.repack_async().await {
-                    Ok(()) => self.reads.forget_all(),
+                    Ok(()) => {
+                        self.reads.forget_all();
+                        self.recount();
+                    }
                     // It would fail again until a flush.
                     Err(kvsev::Error::Damaged(_)) => damaged_at = Some(slots),
                     Err(_) => {}
                 }
                 self.ledger.lock().reserved = 0;
-                self.expect_death(LONG_AGO);
             }
         }
     }

@@ -249,7 +249,10 @@ impl<'a> Turn<'a> {
         };
         let tier = self.cache.tier.as_ref().ok_or(Fault::ForeignRecord)?;
         self.loads += 1;
-        during(&(&self.draft, op), || tier.load(&locator))?.map(Some)
+        let loaded = during(&(&self.draft, op), || tier.load(&locator));
+        // Nothing has bound these, and a wrong one would hide the job's own write.
+        self.places = self.draft.copies.iter().map(|it| it.key).zip(0..).collect();
+        loaded?.map(Some)
     }
 
     fn apply(&mut self, key: &'a [u8], op: &Op, position: usize) -> Result<Outcome, Stop> {
@@ -283,8 +286,7 @@ impl<'a> Turn<'a> {
         }
         let number = match self.terms.first_number {
             Some(first) => first + position as u64,
-            None if fetch.is_some() && op.growth().is_none() => 0,
-            None => self.tx.number(),
+            None => self.tx.next_number(),
         };
         let context = cache.context(key, number, now);
         let tier = cache.tier.as_ref().filter(|_| !self.terms.is_proved);
@@ -326,7 +328,8 @@ impl<'a> Turn<'a> {
             let new_cost = copy.item.as_ref().map_or(0, |item| cost(item.data.len()));
             self.used = (self.used + new_cost).saturating_sub(copy.cost);
             (copy.cost, copy.is_known, copy.is_changed) = (new_cost, true, true);
-            (number > 0).then(|| cache.reads.latest_cas.store(context.cas, Relaxed));
+            self.tx.number();
+            cache.reads.latest_cas.store(context.cas, Relaxed);
         }
         Ok(outcome)
     }

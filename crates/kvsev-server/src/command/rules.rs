@@ -198,10 +198,8 @@ fn delete(request: &Delete, old: &mut Option<Item>, context: Context) -> Decisio
         }
         None => Effect::Amend,
         Some(flags) => {
-            // As in memcached, it keeps the CAS id of the value that it stands for.
-            let cas = request.new_cas.map_or(item.cas, |_| context.cas);
+            // memcached keeps the CAS id, and so tells whoever has the old value that it is current.
             *item = Item {
-                cas,
                 flags,
                 base64_key: item.base64_key,
                 ..fresh(Vec::new(), context)

@@ -12,7 +12,8 @@ use kvsev_client::wire::{self, GREETING, MAX_EARLIER_HEADS, Reply, Request, Stag
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
 use tokio::time::timeout;
 
-use super::{Connection, READ_SIZE, unless_idle};
+use super::transfer::READ_SIZE;
+use super::{Connection, unless_idle};
 use crate::attested::{SEND_DEADLINE, failed};
 use crate::budget::Share;
 use crate::cache::Fault;

@@ -21,6 +21,8 @@ use crate::server::Shared;
 
 /// Lines are sent once there are this many bytes of them.
 const PART_SIZE: usize = 64 << 10;
+/// Each item is copied and hashed, so a part also ends at so many bytes of them.
+const MOST_READ: usize = 1 << 20;
 /// A client that takes longer over a part is cut off, since others wait for its turn.
 const PART_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a dump waits for an earlier one.
@@ -36,6 +38,7 @@ struct Listing {
     now: Time,
     lines: u64,
     bytes: usize,
+    is_over: bool,
 }
 
 impl Listing {
@@ -47,6 +50,7 @@ impl Listing {
             now: shared.clock.now(),
             lines: 0,
             bytes: 0,
+            is_over: false,
         }
     }
 
@@ -55,14 +59,19 @@ impl Listing {
             if self.bytes >= LONGEST_CACHEDUMP || (most > 0 && self.lines >= most.into()))
     }
 
-    /// It is empty at the end.
     async fn next_part(&mut self, cache: &Cache) -> Result<Vec<u8>, Fault> {
-        let mut part = Vec::new();
-        while part.len() < PART_SIZE
-            && !self.is_at_limit()
-            && let Some(pair) = self.pairs.next().await
-        {
-            let (key, record) = pair?;
+        let (mut part, mut read) = (Vec::new(), 0);
+        while part.len() < PART_SIZE && read < MOST_READ {
+            let pair = if self.is_at_limit() {
+                None
+            } else {
+                self.pairs.next().await
+            };
+            let Some((key, record)) = pair.transpose()? else {
+                self.is_over = true;
+                break;
+            };
+            read += key.len() + record.len();
             // It comes first.
             if key == Cutoff::KEY {
                 self.cutoff = Cutoff::decode(Some(record))?;
@@ -163,17 +172,24 @@ impl Connection {
         };
         self.session.writer.fixed(first.as_bytes());
         let mut listing = Listing::new(dump.form, &shared);
-        loop {
+        while !listing.is_over {
+            self.expect_reply(2 * PART_SIZE, shared.config.deadline)
+                .await?;
             let part = timeout(shared.config.deadline, listing.next_part(&shared.cache));
             match (across(&mut self.session, pin!(part)).await?).unwrap_or(Err(Fault::Overdue)) {
-                Ok(part) if part.is_empty() => break,
                 Ok(part) => self.session.writer.fixed(&part),
+                Err(Fault::Store(kvsev::Error::ViewExpired)) => {
+                    return Ok(Err(
+                        "SERVER_ERROR too many items changed during the dump".into()
+                    ));
+                }
                 Err(fault) => {
                     let failure = shared.cache.report(b"", &fault);
                     return Ok(Err(format!("SERVER_ERROR {}", failure.message())));
                 }
             }
             timeout(PART_DEADLINE, self.send()).await??;
+            self.give_way().await?;
         }
         self.session.writer.fixed(last.as_bytes());
         Ok(Ok(()))

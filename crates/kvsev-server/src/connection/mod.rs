@@ -23,17 +23,18 @@ use tokio::time::timeout;
 use self::admin::administer;
 use self::pace::Pace;
 use self::stream::Stream;
-use self::transfer::READ_SIZE;
 use crate::cache::Caller;
 use crate::held::{Altered, Buffer, Hold, Sum, across};
 use crate::item::Key;
 use crate::listener::Client;
-use crate::protocol::{Admin, Parser, Pipeline, Reply, Writer};
+use crate::protocol::{Admin, Parser, Pipeline, Reply, StatsGroup, Writer};
 use crate::server::Shared;
 use crate::stats::{Counter, Presence};
 
 /// Replies are sent once there are this many bytes of them, even in the middle of a batch.
 const WRITE_SIZE: usize = 256 << 10;
+/// What `stats conns` says of each connection, at most.
+const CONNECTION_REPORT: usize = 384;
 /// How long a closing connection reads on, so that a reset does not destroy its last replies.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -135,10 +136,10 @@ impl Connection {
                     return Ok(());
                 }
                 if is_full {
-                    shared.stats.count(Counter::ConnYields);
-                    across(&mut self.session, pin!(tokio::task::yield_now())).await?;
+                    self.give_way().await?;
                 }
             } else {
+                let (size, _) = self.session.next_read();
                 let read = tokio::select! {
                     biased;
                     read = unless_idle(&shared, self.read()) => read,
@@ -149,19 +150,30 @@ impl Connection {
                     Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
                         self.session.parser.give_up(&mut self.session.pipeline);
                     }
-                    read => more_waits = read? >= READ_SIZE,
+                    read => more_waits = read? >= size,
                 }
             }
         }
     }
 
+    async fn give_way(&mut self) -> Result<(), Altered> {
+        self.shared.stats.count(Counter::ConnYields);
+        across(&mut self.session, pin!(tokio::task::yield_now())).await
+    }
+
     /// Answers all of the pipeline, unless the connection is to end.
     async fn answer(&mut self) -> io::Result<ControlFlow<()>> {
+        let mut left = self.session.pipeline.replies.len();
         while let Some(next) = self.session.pipeline.replies.hints().front() {
             let flow = match next {
                 Reply::Admin(Admin::DumpKeys(_), _) => Box::pin(self.dump()).await?,
                 Reply::Answer { .. } if self.session.pipeline.work.answers.is_empty() => {
                     self.execute().await.map(Continue)?
+                }
+                Reply::Admin(Admin::Stats(StatsGroup::Connections), _) => {
+                    let len = self.shared.open_connections() * CONNECTION_REPORT;
+                    self.expect_reply(len, 2 * pace::PATIENCE).await?;
+                    self.session.reply(&self.shared).await?
                 }
                 _ => self.session.reply(&self.shared).await?,
             };
@@ -170,6 +182,16 @@ impl Connection {
             }
             if self.session.writer.output().rest().len() >= WRITE_SIZE {
                 self.send().await?;
+            }
+            let (turn, now_left) = (
+                self.shared.config.replies_per_turn,
+                self.session.pipeline.replies.len(),
+            );
+            if now_left > 0
+                && turn.is_some_and(|turn| left.saturating_sub(now_left) >= turn.get() as usize)
+            {
+                left = now_left;
+                self.give_way().await?;
             }
         }
         Ok(Continue(()))

@@ -11,7 +11,7 @@ use crate::budget::Share;
 
 /// While others wait, a client must send or take this much in this time.
 const STEP: usize = 32 << 10;
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Pace {

@@ -43,6 +43,9 @@ pub(super) async fn open(socket: Socket, shared: &Shared) -> io::Result<Box<dyn 
     let tcp = |stream: std::net::TcpStream| {
         stream.set_nodelay(true)?;
         socket2::SockRef::from(&stream).set_keepalive(true)?;
+        // Otherwise a socket shows no progress until its client has taken a megabyte or more.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10)?;
         TcpStream::from_std(stream)
     };
     Ok(match socket {

@@ -4,6 +4,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::timeout;
@@ -29,11 +30,11 @@ impl Session {
         buffers + arrived + self.pipeline.weight()
     }
 
-    /// How much to read next, and the room that this needs. A value takes all of its room at once, so
-    /// that many cannot each get a part.
-    fn next_read(&self, size: usize) -> (usize, usize) {
-        let (_, missing) = self.parser.upload().unwrap_or_default();
-        (missing.clamp(size, LARGE_READ), missing.max(size))
+    /// How much to read next, and the room that this needs. A value takes all of its room at once, and
+    /// then needs no more, so that many cannot each get a part.
+    pub(super) fn next_read(&self) -> (usize, usize) {
+        let missing = self.parser.upload().map(|(_, missing)| missing);
+        missing.map_or((READ_SIZE, READ_SIZE), |it| (it.min(LARGE_READ), it))
     }
 }
 
@@ -45,8 +46,8 @@ impl Connection {
 
     /// Reads what has arrived, if there is room. Returns whether there may be more.
     pub(super) async fn read_ahead(&mut self) -> bool {
-        let (size, room) = self.session.next_read(LARGE_READ);
-        if !self.has_spare_room(room) {
+        let (size, (_, room)) = (LARGE_READ, self.session.next_read());
+        if !self.has_spare_room(room.max(size)) {
             return false;
         }
         self.session.parser.reserve();
@@ -64,14 +65,14 @@ impl Connection {
     /// It fails as out of memory if there is no room in time, or if the client keeps others from theirs.
     /// It can be cancelled without losing anything.
     pub(super) async fn read(&mut self) -> io::Result<usize> {
-        let (size, room) = self.session.next_read(READ_SIZE);
-        (self.presence).note(
-            self.session
-                .parser
-                .upload()
-                .map_or(Activity::Waiting, |_| Activity::Receiving),
-        );
-        self.caller.share.reweigh(self.session.weigh());
+        let (size, room) = self.session.next_read();
+        if self.session.parser.upload().is_some() {
+            self.presence.note(Activity::Receiving);
+            self.caller.share.reweigh(self.session.weigh());
+        } else {
+            self.presence.note(Activity::Waiting);
+            self.caller.share.settle(self.session.weigh());
+        }
         if !self.caller.share.try_add(room) {
             self.session.input.compact(0);
             let share = Arc::clone(&self.caller.share);
@@ -93,6 +94,15 @@ impl Connection {
             }
         };
         polling(&mut self.session, read).await?
+    }
+
+    /// Waits so long at most for the room of a reply whose size is known ahead.
+    pub(super) async fn expect_reply(&mut self, len: usize, patience: Duration) -> io::Result<()> {
+        let share = Arc::clone(&self.caller.share);
+        let waiting = Box::pin(timeout(patience, share.add(len)));
+        // Without it, the reply is lost only if its client does not take it at once.
+        let _ = across(&mut self.session, waiting).await?;
+        Ok(())
     }
 
     /// Sends all replies so far, and gives back their room.
@@ -123,6 +133,9 @@ impl Connection {
                 (self.shared.stats).add(Counter::ResponseNoMemory, is_crowded_out(error).into());
             })?;
             (self.is_sending, self.pace) = (false, Pace::default());
+            if has_waited {
+                self.caller.renew_deadline();
+            }
         }
         self.caller.share.settle(self.session.weigh());
         Ok(())

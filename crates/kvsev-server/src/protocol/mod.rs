@@ -100,16 +100,14 @@ impl Parser {
         let State::Value(upload, data) = &self.state else {
             return None;
         };
-        Some((
-            data.rest().len(),
-            upload.len.saturating_sub(data.rest().len()),
-        ))
+        let (arrived, len) = (data.rest().len(), upload.len + self.terminator().len());
+        Some((arrived, len.saturating_sub(arrived)))
     }
 
     /// Makes room for the rest of a value, once the budget has that.
     pub(crate) fn reserve(&mut self) {
         if let (Some((_, missing)), State::Value(_, data)) = (self.upload(), &mut self.state) {
-            data.end().reserve_exact(missing + "\r\n".len());
+            data.end().reserve_exact(missing);
         }
     }
 

@@ -87,6 +87,17 @@ fn a_dump_shows_one_version_while_writes_go_on() {
 }
 
 #[test]
+fn a_dump_takes_its_room_before_it_reads() {
+    let mut fixture = with_many_items();
+    drop(fixture.server);
+    fixture = start_on(fixture.store, |config| config.buffer_limit = Some(0));
+    let mut reader = fixture.connect();
+    reader.send(format!("{METADUMP}mn\r\n"));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert_eq!(reader.replies().lines().count(), MANY + 2);
+}
+
+#[test]
 fn a_client_that_stops_reading_loses_its_turn() {
     let fixture = with_many_items();
     let mut stalled = fixture.connect();

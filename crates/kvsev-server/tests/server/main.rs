@@ -1,6 +1,7 @@
 //! The server in this process, on a store that the tests can hold up and damage.
 
 mod backup;
+mod buffers;
 mod commit;
 mod damage;
 mod dumps;

@@ -1,7 +1,4 @@
-//! Eviction, expiry and back-pressure.
-
-use std::thread;
-use std::time::Duration;
+//! Eviction and expiry.
 
 use crate::support::*;
 
@@ -67,41 +64,6 @@ fn a_lower_limit_takes_effect() {
     (0..12).for_each(|key| client.set(&key.to_string(), &data));
     assert_eq!(client.ask("cache_memlimit 8\r\n"), "OK\r\n");
     eventually(|| fixture.store.len().unwrap() == 8 + 1);
-}
-
-#[test]
-fn writers_wait_while_the_budget_is_used_and_readers_go_on() {
-    let fixture = start_with(|config| config.buffer_limit = Some(4 << 20));
-    let request = set("k", &"x".repeat(1_000_000));
-    let sent = request.len() as u64;
-    thread::scope(|scope| {
-        fixture.holding_seals(|| {
-            for _ in 0..20 {
-                scope.spawn(|| assert_eq!(fixture.connect().ask(&request), "STORED\r\n"));
-            }
-            eventually(|| fixture.stat("bytes_read") > 4 * sent);
-            thread::sleep(Duration::from_millis(200));
-            // Four fit, and one has the overdraft.
-            assert!(fixture.stat("bytes_read") < 6 * sent);
-            assert_eq!(fixture.connect().get("k"), "END\r\n");
-        });
-    });
-}
-
-#[test]
-fn a_value_that_stalls_while_another_waits_is_refused_and_skipped() {
-    let fixture = start_with(|config| {
-        config.buffer_limit = Some(0);
-    });
-    let (mut hog, mut client) = (fixture.connect(), fixture.connect());
-    let data = "x".repeat(100_000);
-    // It has the overdraft, and sends no more.
-    hog.send(&set("hog", &data)[..50_000]);
-    eventually(|| fixture.stat("bytes_read") >= 50_000);
-    client.set("k", &data);
-    assert_eq!(hog.line(), "SERVER_ERROR out of memory storing object\r\n");
-    assert_eq!(hog.ask(&set("hog", &data)[50_000..]), "");
-    assert_eq!(hog.get("hog"), "END\r\n");
 }
 
 #[test]

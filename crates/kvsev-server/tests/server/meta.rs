@@ -72,7 +72,7 @@ fn a_delete_can_leave_an_empty_item() {
         ("md k x", "NF"),
         ("ms k 2 E7 F1 T90|hi", "HD"),
         ("md k x C6", "EX"),
-        ("md k x F2|mg k c f t v", "HD|VA 0 c7 f2 t-1|"),
+        ("md k x F2|mg k f t v C7", "HD|VA 0 f2 t-1|"),
         ("md k x I E8|mg k c s", "HD|HD c8 s0 X W"),
     ];
     converse(&start(), &steps);

@@ -43,19 +43,29 @@ fn appends_and_touches_do_not_write_the_value_again() {
 }
 
 #[test]
-fn a_clients_own_cas_id_does_not_use_up_the_servers() {
-    let site = Site::new();
-    let fixture = start_on(site.create(), |_| {});
-    let chosen = format!("ms k 1 E{} c\r\nx\r\n", u64::MAX);
-    let reply = format!("HD c{}\r\n", u64::MAX);
-    assert_eq!(fixture.connect().ask(&chosen), reply);
-    fixture.stop();
-    let fixture = site.serve("data", None).unwrap();
-    let mut client = fixture.connect();
-    assert_eq!(client.ask("mg k c\r\n"), reply);
-    let [first, second] = [(); 2].map(|()| {
-        let reply = client.ask("ms other 1 c\r\nx\r\n");
-        reply["HD c".len()..].trim().parse::<u64>().unwrap()
-    });
-    assert!(0 < first && first < second);
+fn no_cas_id_comes_back_whatever_id_a_client_has_chosen() {
+    for chosen in [1_798_000_000_000_000_000, u64::MAX] {
+        let (site, mut last) = (Site::new(), 0);
+        let fixture = start_on(site.create(), |_| {});
+        fixture.connect().ask(&format!("ms k 1 E{chosen}\r\nx\r\n"));
+        fixture.stop();
+        for _ in 0..2 {
+            let fixture = site.serve("data", None).unwrap();
+            let mut client = fixture.connect();
+            assert_eq!(client.ask("mg k c\r\n"), format!("HD c{chosen}\r\n"));
+            let reply = client.ask("ms lock 1 c\r\nx\r\nmd lock q\r\n");
+            let id: u64 = reply["HD c".len()..].trim().parse().unwrap();
+            assert!(id > std::mem::replace(&mut last, id));
+            drop(client);
+            fixture.stop();
+        }
+    }
+}
+
+/// Those pass no epoch, and the next run's ids begin from its epoch.
+#[test]
+fn commands_that_change_nothing_use_up_no_cas_id() {
+    let requests = "ms k 1 c\r\nx\r\n".to_owned() + &"incr none 1 noreply\r\n".repeat(10);
+    let replies = start().connect().ask(&requests.repeat(2));
+    assert_eq!(replies, "HD c1\r\nHD c2\r\n");
 }

@@ -35,6 +35,16 @@ fn every_item_is_in_class_one() {
 }
 
 #[test]
+fn a_pipeline_gives_way_as_often_as_it_is_told_and_a_flush_reclaims() {
+    let fixture = start_with(|config| config.replies_per_turn = 2.try_into().ok());
+    let mut client = fixture.connect();
+    client.ask(&set("k", "x").repeat(10));
+    assert_eq!(fixture.stat("conn_yields"), 5);
+    client.ask("flush_all\r\nflush_all\r\n");
+    assert_eq!(fixture.stat("reclaimed"), 1);
+}
+
+#[test]
 fn each_connection_is_shown_with_what_it_does() {
     let fixture = start();
     let (mut asker, mut other) = (fixture.connect(), fixture.connect());

@@ -357,6 +357,26 @@ fn backups_beside_a_compaction_restore_whole() {
     }
 }
 
+/// A kill can leave that, between a compaction's last move and its end.
+#[test]
+fn a_free_end_that_a_start_finds_is_given_back() {
+    let site = Site::new();
+    let large = |config: &mut kvsev_server::Config| {
+        config.tier = Some(kvsev_server::TierFile::new(site.path("tier"), 32 << 20));
+    };
+    let fixture = start_on(site.create(), large);
+    fixture.connect().set("k", &data(0));
+    fixture.stop();
+    let file = fs::File::options()
+        .write(true)
+        .open(site.path("tier"))
+        .unwrap();
+    file.set_len(30 << 20).unwrap();
+    let fixture = start_on(site.open(), large);
+    eventually(|| file.metadata().unwrap().len() < 1 << 20);
+    assert_eq!(fixture.connect().get("k"), hit("k", &data(0)));
+}
+
 #[test]
 fn a_file_of_mostly_holes_is_shortened_down_to_a_damaged_value_and_then_left_alone() {
     let (fixture, file) = start_with_tier(32 << 20);

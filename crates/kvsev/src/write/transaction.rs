@@ -84,6 +84,12 @@ impl Transaction {
         self.round.numbers_given
     }
 
+    /// What [`number`](Self::number) will give next.
+    #[doc(hidden)]
+    pub fn next_number(&self) -> u64 {
+        self.round.numbers_given + 1
+    }
+
     /// Sets `key` to `value`, if the transaction commits.
     pub fn insert(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         self.write(key.as_ref(), Some(value.as_ref()));

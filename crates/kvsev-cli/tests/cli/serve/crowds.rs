@@ -187,3 +187,14 @@ fn large_items_get_the_space_that_small_ones_had() {
         scene.has_kept_to_twice_its_limit();
     }
 }
+
+#[test]
+fn a_slow_dump_does_not_keep_a_second_cache() {
+    let scene = Scene::full();
+    let mut dump = BufReader::new(scene.connect());
+    (dump.get_mut().write_all(b"lru_crawler metadump all\r\n")).unwrap();
+    dump.fill_buf().unwrap();
+    scene.fill("new", 1000, 1);
+    scene.has_kept_to_twice_its_limit();
+    assert!(!std::io::read_to_string(dump).unwrap().ends_with("END\r\n"));
+}

@@ -63,7 +63,7 @@ fn at_the_lowest_limit_clients_take_nothing_that_an_auth_vm_needs() {
 fn as_root_too_few_threads_refuse_the_start_before_it_listens() {
     // The limit counts all of a user's threads, so this one is used by no other test.
     let mut outcomes = Vec::new();
-    for limit in 1..=40 {
+    for limit in 1..=50 {
         let mut command = Command::new("prlimit");
         command.args([&format!("--nproc={limit}"), KVSEV]);
         let mut server = Running::spawn(command.args(["serve", "-p", "-1", "-u", "daemon"]));

@@ -19,6 +19,10 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 impl Tier {
     /// Runs for as long as it is polled. Nothing else frees a value that a record has named.
     pub(in crate::cache) async fn reclaim(self: Arc<Self>, store: Store) {
+        // A compaction may have been cut short after its last move.
+        if self.usage().len / 2 > self.usage().used {
+            self.give_back().await;
+        }
         let mut compactor = Compactor::new();
         loop {
             // They take turns, so a long compaction keeps no space from being freed.

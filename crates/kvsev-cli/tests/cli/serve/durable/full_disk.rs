@@ -91,7 +91,7 @@ fn as_root_with_no_byte_free_a_server_starts_and_deletes_and_their_space_comes_b
     let huge = "x".repeat(1_000_000);
     assert!(server.ask(&set("huge", &huge)).starts_with("SERVER_ERROR"));
     // They wait together, and the refusal of the one must not take the other along.
-    let replies = server.ask(&format!("{}delete key0\r\n", set("key0", &huge)));
+    let replies = server.ask(&format!("{}delete key0\r\n", set("key1", &huge)));
     assert!(
         replies.starts_with("SERVER_ERROR") && replies.ends_with("DELETED\r\n"),
         "{replies}"

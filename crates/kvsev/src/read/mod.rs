@@ -39,7 +39,7 @@ const TURNS: usize = 16;
 /// An executor polls its futures one by one. They are asked for after a lull, or once they are many.
 const LULL: Duration = Duration::from_micros(10);
 const WORTH_ASKING: usize = 64;
-/// A shorter lease is not worth another core's time, unless its reader asks for a head start.
+/// A shorter lease is over before another thread could renew it.
 const WORTH_RENEWING: Ticks = 3_000_000;
 
 /// Locks are taken in the order: the witness's turn, the wire, the version.
@@ -131,7 +131,7 @@ impl Reader {
     ) -> Result<T, Error> {
         loop {
             let version = self.version();
-            if let Some(confirmed) = self.confirm(&version, heard, 0)? {
+            if let Some(confirmed) = self.confirm(&version, heard)? {
                 return look(&version, confirmed).map_err(E::into);
             }
             drop(version);
@@ -149,7 +149,7 @@ impl Reader {
         loop {
             let look =
                 |version: &_, under| Some(look.take()?(version, under, keys.checked().ok()?));
-            if let Some(found) = self.try_read(heard, 0, look)? {
+            if let Some(found) = self.try_read(heard, look)? {
                 return found.ok_or(Finding::WaitingRequest)?;
             }
             let sent = entropy::fresh().map(|it| Scattered::new((it, keys.challenge(&it))))?;
@@ -166,13 +166,12 @@ impl Reader {
     pub(crate) fn try_read<T>(
         &self,
         heard: Option<Heard>,
-        head_start: Ticks,
         look: impl FnOnce(&Version, Confirmed) -> T,
     ) -> Result<Option<T>, Error> {
         let Some(version) = self.try_version() else {
             return Ok(None);
         };
-        Ok((self.confirm(&version, heard, head_start)?).map(|confirmed| look(&version, confirmed)))
+        Ok((self.confirm(&version, heard)?).map(|confirmed| look(&version, confirmed)))
     }
 
     /// An answer for a reader whose keys are its own to guard.
@@ -196,23 +195,16 @@ impl Reader {
     }
 
     #[inline]
-    fn confirm(
-        &self,
-        version: &Version,
-        heard: Option<Heard>,
-        head_start: Ticks,
-    ) -> Result<Option<Confirmed>, Error> {
+    fn confirm(&self, version: &Version, heard: Option<Heard>) -> Result<Option<Confirmed>, Error> {
         if let Some(Heard(challenge, echo)) = heard {
             return Ok(version.believed.answered(&challenge, echo)?);
         }
         let (now, lease) = (self.clock.now(), version.believed.lease_hint());
         let confirmed = version.believed.leased(now);
-        let ahead = match lease.end.saturating_sub(lease.start) {
-            length @ WORTH_RENEWING.. => length / 4,
-            _ => head_start,
-        };
+        let length = lease.end.saturating_sub(lease.start);
         if confirmed.is_some()
-            && lease.end.saturating_sub(now.ticks) < ahead
+            && length >= WORTH_RENEWING
+            && lease.end.saturating_sub(now.ticks) < length / 4
             && !self.is_renewing.load(Relaxed)
             && !self.is_renewing.swap(true, Relaxed)
         {

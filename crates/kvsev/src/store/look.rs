@@ -3,7 +3,6 @@
 
 use std::cell::RefCell;
 
-use kvsev_core::lease::Ticks;
 use kvsev_core::read::Confirmed;
 use kvsev_merkle::{Hints, Root};
 
@@ -11,10 +10,6 @@ use super::Store;
 use crate::error::{Error, check_key};
 use crate::read::Heard;
 use crate::version::Version;
-
-/// A server's one thread has many clients, so even a short lease is renewed for it. This covers a wake
-/// and an exit.
-const HEAD_START: Ticks = 350_000;
 
 /// A confirmed version. No commit can be shown while this lasts.
 #[expect(missing_debug_implementations)]
@@ -61,7 +56,7 @@ impl Store {
             return Ok(None);
         }
         let errors = &RefCell::default();
-        let seen = self.reader().try_read(heard, HEAD_START, |version, under| {
+        let seen = self.reader().try_read(heard, |version, under| {
             look(Look {
                 version,
                 under,

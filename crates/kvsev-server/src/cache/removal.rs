@@ -142,7 +142,8 @@ impl Cache {
         });
         let Some(victim) = victim else {
             // The write that is in the way may fail.
-            return Ok(self.expect_death(old.expires));
+            self.expect_death(old.expires);
+            return Ok(());
         };
         if reason == Reason::Death {
             let Some(item) = tx.try_get(&victim.key)?.map(Item::decode).transpose()? else {

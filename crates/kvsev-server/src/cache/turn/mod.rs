@@ -3,18 +3,18 @@
 //! It reads each key once, runs the commands on those copies, and writes each key once. Only the
 //! tier's disk makes it wait, and the copies are bound meanwhile.
 
+mod writing;
+
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kvsev::Transaction;
-use zerocopy::IntoBytes;
+use kvsev::{Hints, Transaction};
 
 use super::Cache;
 use super::failure::Fault;
 use super::job::{Ran, Terms};
 use super::ledger::{cost, cost_of};
 use super::read::{WARMED, data_len};
-use super::tier::Refusal;
 use crate::budget::Share;
 use crate::clock::{Time, has_passed};
 use crate::command::{Command, Effect, Op, Outcome, Recency, Status, decide};
@@ -201,17 +201,18 @@ impl<'a> Turn<'a> {
             is_known: draft.is_cleared,
             ..Scratch::default()
         };
-        cache.store.hints(|hints| {
-            if draft.is_cleared {
-                return;
-            } else if let Some(cost) = cache.ledger.lock().unsealed_cost(key) {
+        let describe = |hints: Hints<'_>| {
+            if let Some(cost) = cache.ledger.lock().unsealed_cost(key) {
                 (copy.old_cost, copy.old_len) = (cost, cost);
             } else if let Some(hint) = hints.find(key) {
                 (copy.slot, copy.old_len) = (Some(hint.slot), data_len(hint.value));
                 copy.old_cost = cost_of(hint);
                 copy.was_in_tier = Item::locator_in(hint.value).is_some();
             }
-        });
+        };
+        if !draft.is_cleared {
+            cache.store.hints(describe);
+        }
         copy.cost = copy.old_cost;
         draft.copies.push(copy);
         draft.copies.len() - 1
@@ -291,16 +292,8 @@ impl<'a> Turn<'a> {
         let context = cache.context(key, number, now);
         let tier = cache.tier.as_ref().filter(|_| !self.terms.is_proved);
         // What is bound for the tier is judged once that has taken it, or refused it.
-        let cost = |len| {
-            cost(
-                key,
-                if tier.is_some_and(|it| it.takes(len)) {
-                    0
-                } else {
-                    len
-                },
-            )
-        };
+        let kept = |len| tier.filter(|it| it.takes(len)).map_or(len, |_| 0);
+        let cost = |len| cost(key, kept(len));
         let room = self.limit.saturating_sub(self.used) + copy.cost;
         let fits = |len| cache.retention.evicts() || cost(len) <= room;
         let (mut outcome, effect) = decide(op, &mut copy.item, context, &fits);
@@ -332,94 +325,5 @@ impl<'a> Turn<'a> {
             cache.reads.latest_cas.store(context.cas, Relaxed);
         }
         Ok(outcome)
-    }
-
-    /// Puts the large values that the commands have made into the tier. Returns whether what stays
-    /// in memory fits there.
-    fn move_to_tier(&mut self) -> Result<bool, Fault> {
-        let Some(tier) = &self.cache.tier else {
-            return Ok(true);
-        };
-        let is_large = |copy: &Scratch<'_>| {
-            copy.is_changed && !self.terms.is_proved && copy.item.iter().any(|it| tier.wants(it))
-        };
-        let large = self
-            .draft
-            .copies
-            .iter()
-            .enumerate()
-            .filter(|(_, copy)| is_large(copy));
-        let large =
-            Vec::from_iter(large.filter_map(|(at, it)| Some((at, it.key, it.item.as_ref()?))));
-        let located = match large.is_empty() {
-            true => Vec::new(),
-            false => during(&self.draft, || tier.put(&large))?,
-        };
-        let mut swaps = Vec::new();
-        for (at, located) in located {
-            let copy = self.draft.copies.get_mut(at).ok_or(crate::held::Altered)?;
-            match (located, &mut copy.item) {
-                (Ok(locator), Some(item)) => *item = item.with_locator(&locator),
-                // It leaves the tier as much room as it lacked, so the next overwrite finds that.
-                (Err(Refusal::Full), Some(item)) if item.data.len() <= copy.old_len => {
-                    swaps.push(at)
-                }
-                _ => {}
-            }
-        }
-        let mut fits = true;
-        for (at, copy) in self
-            .draft
-            .copies
-            .iter()
-            .enumerate()
-            .filter(|it| it.1.is_changed)
-        {
-            let real = copy
-                .item
-                .as_ref()
-                .map_or(0, |it| cost(copy.key, it.data.len()));
-            self.used = (self.used + real).saturating_sub(copy.cost);
-            fits &= real <= copy.cost.max(copy.old_cost)
-                || self.used <= self.limit
-                || swaps.contains(&at);
-        }
-        Ok(fits || self.cache.retention.evicts())
-    }
-
-    /// The cut-off's record marks the store as a server's. Were it absent, the first item would prove
-    /// so, and damage to that item would stop every hit. A flush cannot put it back, since a full
-    /// disk refuses whatever writes. So the next item brings it along.
-    fn write(&mut self, lacks_mark: bool) {
-        let (cache, draft) = (self.cache, &mut self.draft);
-        if draft.is_cleared {
-            cache.clear(self.tx);
-        }
-        let stores_item = (draft.copies.iter()).any(|copy| copy.is_changed && copy.item.is_some());
-        if draft.is_rescheduled || stores_item && (lacks_mark || draft.is_cleared) {
-            (self.tx).insert(Cutoff::KEY, draft.cutoff.unwrap_or_default().as_bytes());
-        }
-        for copy in draft.copies.iter_mut().filter(|copy| copy.is_changed) {
-            match &mut copy.item {
-                Some(item) => {
-                    cache.expect_death(item.expires);
-                    item.with_record(|record| self.tx.insert(copy.key, record));
-                }
-                None => self.tx.remove(copy.key),
-            }
-            let new_cost = copy
-                .item
-                .as_ref()
-                .map_or(0, |it| cost(copy.key, it.data.len()));
-            let mut ledger = cache.ledger.lock();
-            copy.slot.inspect(|&slot| ledger.unstrand(slot));
-            ledger.note(copy.key, copy.old_cost, new_cost);
-            drop(ledger);
-            let leaves_tier = copy.was_in_tier && (copy.is_replaced || copy.item.is_none());
-            let freed = if leaves_tier { copy.old_len } else { 0 };
-            (cache.tier.iter()).for_each(|tier| tier.changed(copy.key, freed));
-            // Its memory can serve the next write.
-            copy.item = None;
-        }
     }
 }

@@ -40,26 +40,23 @@ fn a_value_that_stalls_while_another_waits_is_refused_and_skipped() {
     assert_eq!(hog.get("hog"), "END\r\n");
 }
 
-/// A client that has room for a value of `len`, and sends only its start.
-fn stall(fixture: &Fixture, len: usize) -> Client {
-    let (mut client, before) = (fixture.connect(), fixture.stat("bytes_read"));
-    client.send(&set("stalled", &"x".repeat(len))[..50_000]);
-    eventually(|| fixture.stat("bytes_read") >= before + 50_000);
-    client
-}
-
 #[test]
 fn a_value_that_has_its_room_needs_no_more_to_end() {
-    let fixture = start_with(|config| config.buffer_limit = Some(200_000));
-    let request = set("stalled", &"x".repeat(200_000));
-    let mut first = stall(&fixture, 200_000);
+    // With a connection's own 16 KiB, that just holds it.
+    let fixture = start_with(|config| config.buffer_limit = Some(185_000));
+    let (mut first, request) = (fixture.connect(), set("k", &"x".repeat(200_000)));
+    first.send(&request[..50_000]);
+    eventually(|| fixture.stat("bytes_read") >= 50_000);
     thread::scope(|scope| {
         fixture.holding_seals(|| {
             // This one keeps the overdraft.
             scope.spawn(|| fixture.connect().ask(&set("other", &"x".repeat(500_000))));
             eventually(|| fixture.store.stats().queued_bytes > 0);
+            assert!(first.is_silent());
             let queued = fixture.store.stats().queued_bytes;
-            first.send(&request[50_000..]);
+            first.send(&request[50_000..200_000]);
+            assert!(first.is_silent());
+            first.send(&request[200_000..]);
             eventually(|| fixture.store.stats().queued_bytes > queued);
         });
     });

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
@@ -56,9 +57,16 @@ fn every_request_of_a_pipeline_fails_at_one_deadline() {
         for requests in requests {
             let client = server.connect();
             scope.spawn(move || {
-                // A deadline for each would outlast the client's patience.
-                let replies = ask(client, &requests.repeat(200)).unwrap();
-                assert_eq!(replies.lines().count(), 200 * requests.lines().count());
+                // Nothing behind `stats` is parsed before its reply, so each has a batch of its own.
+                let (began, round) = (Instant::now(), format!("{requests}stats reset\r\n"));
+                let replies = ask(client, &round.repeat(40))
+                    .unwrap()
+                    .replace("RESET\r\n", "");
+                assert!(
+                    began.elapsed() < Duration::from_secs(60),
+                    "each had a deadline"
+                );
+                assert_eq!(replies.lines().count(), 40 * requests.lines().count());
                 let is_failure = |line| line == UNAVAILABLE || line == UNKNOWN;
                 assert!(replies.lines().all(is_failure), "{replies}");
             });

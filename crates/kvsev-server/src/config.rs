@@ -47,7 +47,8 @@ pub struct Config {
     pub replies_per_turn: Option<NonZero<u32>>,
     /// How long a connection may go without progress.
     pub idle_timeout: Option<Duration>,
-    /// A request fails once it has waited this long for the store, or for room in the buffers.
+    /// A request fails once it has waited this long for the store, or for room in the buffers. A
+    /// second is added for each 16 MiB of [`max_item_size`](Self::max_item_size).
     pub deadline: Duration,
     /// The bytes that all connections' requests and replies share. By default that is an eighth of
     /// the memory limit, from 8 to 256 MiB, or two of the largest items if that is more.
@@ -173,6 +174,14 @@ impl Config {
             .listener_protocols
             .get(&listener)
             .unwrap_or(&self.protocol)
+    }
+
+    /// Any request may have to wait for the commit of the largest item.
+    pub(crate) fn whole_deadline(&self) -> Duration {
+        let more = Duration::from_secs(self.max_item_size as u64 >> 24);
+        self.deadline
+            .saturating_add(more)
+            .min(Duration::from_secs(u32::MAX.into()))
     }
 
     pub(crate) fn buffer_budget(&self) -> usize {

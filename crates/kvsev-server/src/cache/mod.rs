@@ -137,7 +137,7 @@ impl Cache {
             next_death: LONG_AGO.into(),
             gate: Mutex::default(),
             budget: Budget::new(config.buffer_budget()),
-            deadline: config.deadline,
+            deadline: config.whole_deadline(),
             early: answers_early.then(EarlyWrites::default),
             failures: FailureLog::default(),
             tier,

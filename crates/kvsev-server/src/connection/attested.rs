@@ -91,7 +91,7 @@ impl Connection {
                     None => failed(TOO_LARGE),
                 }
             };
-            let answering = timeout(shared.config.deadline, answering);
+            let answering = timeout(shared.config.whole_deadline(), answering);
             let reply = across(&mut self.session, pin!(answering)).await?;
             let reply = reply.unwrap_or_else(|_| {
                 let failure = shared.cache.report(b"", &Fault::Overdue);

@@ -173,9 +173,12 @@ impl Connection {
         self.session.writer.fixed(first.as_bytes());
         let mut listing = Listing::new(dump.form, &shared);
         while !listing.is_over {
-            self.expect_reply(2 * PART_SIZE, shared.config.deadline)
+            self.expect_reply(2 * PART_SIZE, shared.config.whole_deadline())
                 .await?;
-            let part = timeout(shared.config.deadline, listing.next_part(&shared.cache));
+            let part = timeout(
+                shared.config.whole_deadline(),
+                listing.next_part(&shared.cache),
+            );
             match (across(&mut self.session, pin!(part)).await?).unwrap_or(Err(Fault::Overdue)) {
                 Ok(part) => self.session.writer.fixed(&part),
                 Err(Fault::Store(kvsev::Error::ViewExpired)) => {

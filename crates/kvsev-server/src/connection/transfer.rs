@@ -76,7 +76,10 @@ impl Connection {
         if !self.caller.share.try_add(room) {
             self.session.input.compact(0);
             let share = Arc::clone(&self.caller.share);
-            let waiting = Box::pin(timeout(self.shared.config.deadline, share.make_room(room)));
+            let waiting = Box::pin(timeout(
+                self.shared.config.whole_deadline(),
+                share.make_room(room),
+            ));
             (across(&mut self.session, waiting).await?).map_err(|_| io::ErrorKind::OutOfMemory)?;
         }
         self.session.parser.reserve();

@@ -50,8 +50,8 @@ pub struct Config {
     /// A request fails once it has waited this long for the store, or for room in the buffers. A
     /// second is added for each 16 MiB of [`max_item_size`](Self::max_item_size).
     pub deadline: Duration,
-    /// The bytes that all connections' requests and replies share. By default that is an eighth of
-    /// the memory limit, from 8 to 256 MiB, or two of the largest items if that is more.
+    /// The bytes that all connections' requests and replies share. By default that is 1/16 of
+    /// the memory limit, from 4 to 256 MiB, or two of the largest items if that is more.
     pub buffer_limit: Option<usize>,
     /// Has the program's allocator return its free memory to the system. It is called after bursts.
     pub trim_memory: Option<fn()>,
@@ -185,7 +185,7 @@ impl Config {
     }
 
     pub(crate) fn buffer_budget(&self) -> usize {
-        let share = (self.memory_limit / 8).clamp(8 << 20, 256 << 20);
+        let share = (self.memory_limit / 16).clamp(4 << 20, 256 << 20);
         (self.buffer_limit).unwrap_or(share.max(self.max_item_size.saturating_mul(2)))
     }
 

@@ -16,7 +16,7 @@ use crate::held::{Buffer, across, polling};
 use crate::server::Shared;
 use crate::stats::{Activity, Counter};
 
-pub(super) const READ_SIZE: usize = 8 << 10;
+pub(super) const READ_SIZE: usize = 4 << 10;
 /// For a client that has been found to send much.
 const LARGE_READ: usize = 128 << 10;
 /// Replies that have waited are checked and sent so many bytes at a time.

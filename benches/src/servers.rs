@@ -181,6 +181,8 @@ impl Server {
         let before = resident_bytes(&process);
         let target = Target::Memcached(address, Protocol::Text);
         let dataset = Dataset::fill(target, setup.pairs, setup.value_len, &|_| ())?;
+        // The load's own buffers are no part of what a pair takes.
+        thread::sleep(Duration::from_millis(1500));
         let growth = resident_bytes(&process).zip(before).map(|(a, b)| a - b);
         Ok(Self {
             address,

@@ -75,10 +75,9 @@ impl Budget {
         self.size.saturating_sub(self.state.lock().free)
     }
 
-    /// Whether half of the budget has come back since this was last true.
-    pub(crate) fn take_churn(&self) -> bool {
-        let mut state = self.state.lock();
-        state.churn >= self.size / 2 && std::mem::take(&mut state.churn) > 0
+    /// The bytes that have come back since the last call.
+    pub(crate) fn take_churn(&self) -> usize {
+        std::mem::take(&mut self.state.lock().churn)
     }
 
     pub(crate) fn share(self: &Arc<Self>) -> Arc<Share> {

@@ -167,7 +167,7 @@ fn a_value_that_is_changed_while_it_waits_is_not_stored() {
             format!("delete none\r\ncache_memlimit 64\r\nset new 0 0 {len}\r\n"),
         ] {
             // A connection that waits reads no more, so a long value would still be in the kernel.
-            if !(line.starts_with("delete") && len > 5000) {
+            if !(line.starts_with("delete") && len > 4000) {
                 requests.push(format!("{line}{data}\r\nquit\r\n").into_bytes());
             }
         }

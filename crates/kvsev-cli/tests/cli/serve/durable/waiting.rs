@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
+use std::thread;
+use std::time::Duration;
 
 use memchr::memmem;
 use rustix::process::Signal;
@@ -324,8 +326,11 @@ fn a_reply_that_is_changed_while_it_waits_for_a_slow_client_is_not_sent() {
     };
     eventually(|| {
         let before = written();
-        victim.copies(b"VALUE", |_, _| {});
-        (before == written()).then_some(())
+        // The count also stands still while a read waits for the daemon.
+        let is_sending = victim.server.ask("stats conns\r\n").contains("conn_mwrite");
+        let replies = victim.copies(b"VALUE k 0 1000", |_, _| {});
+        thread::sleep(Duration::from_millis(300));
+        (is_sending && replies > 0 && before == written()).then_some(())
     });
     victim.alter("VALUE k 0 1000", "VALUE x 0 1000");
     let replies = replies(client);

@@ -48,7 +48,7 @@ fn the_pairs_stay_and_the_memory_falls() {
 fn long_values_are_not_copied() {
     let store = simulated();
     store.insert("long", vec![1; 5000]).unwrap();
-    let place = || store.danger_tamper(|map, _| map.peek_long_value(b"long").unwrap().as_ptr());
+    let place = || store.danger_tamper(|map, _| map.hints().find(b"long").unwrap().value.as_ptr());
     let before = place();
     block_on(store.repack_async()).unwrap();
     assert_eq!(place(), before);

@@ -61,6 +61,8 @@ pub use crate::config::{ClientCertificates, Config, Endpoint, Protocol};
 pub use crate::error::{StartError, TlsError};
 #[doc(hidden)]
 pub use crate::protocol::VERSION;
+#[doc(hidden)]
+pub use crate::server::MOST_VMS;
 pub use crate::server::{Handle, Prepared, Server};
 pub use crate::standby::Standby;
 #[cfg(feature = "danger-tamper")]

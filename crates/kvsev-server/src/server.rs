@@ -31,8 +31,8 @@ use crate::{connection, http};
 const GRACE: Duration = Duration::from_secs(3);
 /// Threads that must still be free, for snapshots and for upkeep.
 const SPARE_THREADS: usize = 2;
-/// KVM has one for each VM of the embedded host: in its pool, with its reaper, and in the store's hands.
-const VM_THREADS: usize = 8 + 9 + 3;
+/// Those of an embedded host: 8 in its pool, 9 with its reaper, and 3 in the store's hands.
+pub const MOST_VMS: usize = 8 + 9 + 3;
 
 /// What all of a server's tasks share.
 pub(crate) struct Shared {
@@ -43,6 +43,8 @@ pub(crate) struct Shared {
     pub(crate) stats: Arc<Stats>,
     pub(crate) tls: Option<Tls>,
     pub(crate) seats: Arc<Semaphore>,
+    /// A dump of keys holds a page and an old version of the store, so they take turns.
+    pub(crate) dump_turn: Semaphore,
     stop: watch::Sender<bool>,
 }
 
@@ -210,7 +212,8 @@ impl Prepared {
             .map_or(0, |_| 2 * config.threads.get() + 1);
         let errands = Errands::start(tier_threads).map_err(StartError::Threads)?;
 
-        let spare = SPARE_THREADS + store.stats().pool_depth.map_or(0, |_| VM_THREADS);
+        // KVM has a thread for each VM.
+        let spare = SPARE_THREADS + store.stats().pool_depth.map_or(0, |_| MOST_VMS);
         drop(Errands::start(spare).map_err(StartError::Threads)?);
 
         let inside_control = control.runtime.enter();
@@ -239,6 +242,7 @@ impl Prepared {
             cache,
             stats,
             tls,
+            dump_turn: Semaphore::new(1),
             stop: watch::Sender::new(false),
         });
         let mut server = Server {

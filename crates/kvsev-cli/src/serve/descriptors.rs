@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::ensure;
-use kvsev_server::Config;
+use kvsev_server::{Config, MOST_VMS};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::Args;
@@ -18,8 +18,8 @@ const EACH_THREAD: usize = 6;
 const METRICS: usize = 1 + 64;
 /// The VM, its vCPU, and under SEV-SNP its private memory.
 const EACH_VM: usize = 3;
-/// The devices; 8 VMs in the pool, 9 with the reaper, and 3 in the store's hands.
-const EMBEDDED_HOST: usize = 4 + (8 + 9 + 3) * EACH_VM;
+/// The devices, and the VMs.
+const EMBEDDED_HOST: usize = 4 + MOST_VMS * EACH_VM;
 /// A connection for each of the store's own threads.
 const DAEMON: usize = 16;
 /// A host of its own, with a VM and the one that replaces it.

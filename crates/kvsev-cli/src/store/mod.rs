@@ -203,7 +203,7 @@ impl StoreArgs {
     }
 
     pub(crate) fn has_only_named_head(&self) -> bool {
-        self.place.data_dir.is_some() && self.host.is_none() && !self.witness.is_given()
+        self.place.data_dir.is_some() && !self.has_daemon() && !self.has_witness()
     }
 
     /// Adds the flags that answer an error.

@@ -14,7 +14,7 @@ impl Pairs {
     /// is that of the head which the record follows, so nobody need confirm it.
     pub fn overlap(&self, root: Root, key: &[u8], new: &[u8]) -> usize {
         let verified = || {
-            worthwhile_overlap(self.0.peek_long_value(key)?, new)?;
+            worthwhile_overlap(self.hints().find(key)?.value, new)?;
             let old = self.0.get(key).ok()?.confirm(&root).ok()??;
             worthwhile_overlap(&old, new)
         };

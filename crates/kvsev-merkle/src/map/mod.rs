@@ -5,7 +5,7 @@
 //!
 //! | Stored, and untrusted | Copied, then checked | Operations |
 //! |---|---|---|
-//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`, `shelf`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `repack`, `scrub`; `peek` |
+//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`, `shelf`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `repack`, `scrub`; `hints` |
 
 mod climb;
 mod error;
@@ -23,7 +23,6 @@ mod locate;
 mod memory;
 mod order;
 mod paths;
-mod peek;
 mod pieces;
 mod plan;
 mod prepare;

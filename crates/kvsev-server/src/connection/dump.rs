@@ -166,7 +166,7 @@ impl Connection {
             self.session.writer.fixed([first, last].concat().as_bytes());
             return Ok(Ok(()));
         }
-        let turn = pin!(timeout(TURN_DEADLINE, shared.stats.dump_turn.acquire()));
+        let turn = pin!(timeout(TURN_DEADLINE, shared.dump_turn.acquire()));
         let Ok(Ok(_turn)) = across(&mut self.session, turn).await? else {
             return Ok(Err("BUSY currently processing crawler request".into()));
         };

@@ -114,9 +114,9 @@ impl Parser {
     /// Refuses the request that is arriving, for which there is no room.
     pub(crate) fn give_up(&mut self, pipeline: &mut Pipeline) {
         pipeline.count(Counter::RequestNoMemory);
-        if let State::Value(upload, data) = std::mem::replace(&mut self.state, START) {
-            let left = (upload.len + self.terminator().len()).saturating_sub(data.rest().len());
-            self.state = State::Skip(left);
+        let (_, missing) = self.upload().unwrap_or_default();
+        if let State::Value(upload, _) = std::mem::replace(&mut self.state, START) {
+            self.state = State::Skip(missing);
             return self.refuse(*upload, Excess::NoRoom, pipeline);
         }
         if self.protocol != Protocol::Binary {

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use tokio::sync::Semaphore;
 
 use self::connections::Connections;
 pub(crate) use self::connections::{Activity, Presence};
@@ -123,8 +122,6 @@ pub(crate) struct Stats {
     pub(crate) evicted_idle_seconds: AtomicU32,
     pub(crate) prefixes: Prefixes,
     pub(crate) connections: Connections,
-    /// A dump of keys holds a page and an old version of the store, so they take turns.
-    pub(crate) dump_turn: Semaphore,
     pub(crate) seal_seconds: Histogram,
 }
 
@@ -135,7 +132,6 @@ impl Stats {
             evicted_idle_seconds: AtomicU32::new(0),
             prefixes: Prefixes::new(prefix_delimiter),
             connections: Connections::default(),
-            dump_turn: Semaphore::new(1),
             seal_seconds: Histogram::new(exponential_buckets(125e-6, 2.0, 17)),
         }
     }

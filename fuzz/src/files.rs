@@ -1,4 +1,4 @@
-//! What the log's and the snapshot's targets share. Their formats are in `docs/file-format.md`.
+//! What the log's and the snapshot's targets share. Their formats are in `docs/spec/files.md`.
 
 use std::path::Path;
 use std::sync::LazyLock;

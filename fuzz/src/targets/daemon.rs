@@ -1,15 +1,22 @@
 //! The stream between a host daemon and a client, in both directions, and the images in it.
+//!
+//! Framing must not depend on the cuts, a message must have one encoding, and an image must fit its
+//! guest.
 
-#![no_main]
-
-use kvsev_fuzz::{Input, assert_printable};
 use snp_mailbox::wire::{
     Deframer, Fingerprint, Hello, Holder, Id, Kept, LastingClient, LastingName, Limit, MAX_FRAME,
     Operation, Outcome, Refusal, Reply, Request, Token, Welcome, WireError, frame,
 };
 use snp_mailbox::{HostError, HostInfo, Image, LaunchSpec, MAX_PARAMETERS, Platform, layout};
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (16 << 10, 24) }
+use super::Target;
+use crate::{Input, assert_printable};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (16 << 10, 24),
+};
 
 /// The first byte is the size of the stream's pieces. The rest is also tried as one message.
 fn check(bytes: &[u8]) {

@@ -1,14 +1,20 @@
 //! Receipts and signed heads, checked for a store that has only ever signed one.
-
-#![no_main]
+//!
+//! Only what the store signed may be accepted, and it must have one encoding.
 
 use std::sync::LazyLock;
 
-use kvsev_fuzz::evidence::{self, RECEIPT, fact, start_of_2027};
 use kvsev_receipt::{Checker, Receipt, SignedHead};
 use zerocopy::IntoBytes;
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (256 << 10, 64) }
+use super::Target;
+use crate::evidence::{self, RECEIPT, fact, start_of_2027};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (256 << 10, 64),
+};
 
 static CHECKER: LazyLock<Checker> = LazyLock::new(|| {
     Checker::new(fact("store")).policy(evidence::policy().allow_measurement(fact("measurement")))

@@ -1,11 +1,10 @@
 //! The vault's requests and blocks of calls. The target seals the fuzzer's commands.
-
-#![no_main]
+//!
+//! A request that the client did not seal may change no secret, and calls must stay in their block.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 
-use kvsev_fuzz::{Input, Seed, guest};
 use kvsev_vault_vm::block::{BLOCK_LEN, Entry, MAX_DATA, Operation, Place};
 use kvsev_vault_vm::message::{Command, Doorbell, Hello, Kind, Order, PIECE};
 use kvsev_vault_vm::sealed::{self, Label, OVERHEAD, Salt, Text};
@@ -14,7 +13,14 @@ use snp_abi::report::Report;
 use snp_mailbox::Shared;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (1 << 20, 8) }
+use super::Target;
+use crate::{Input, Seed, guest};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (1 << 20, 8),
+};
 
 const MOST_STEPS: usize = 12;
 const SHARE: [u8; 32] = [1; 32];

@@ -1,16 +1,22 @@
 //! Files as people save them: reports, certificates, revocation lists, policies and owner keys.
-
-#![no_main]
+//!
+//! Each must mean the same as Windows saves it, and errors must be printable.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kvsev::OwnerKey;
-use kvsev_fuzz::assert_printable;
-use kvsev_fuzz::evidence::{genuine, test_evidence};
 use snp_verify::{Policy, files};
 use zerocopy::IntoBytes;
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (256 << 10, 1024) }
+use super::Target;
+use crate::assert_printable;
+use crate::evidence::{genuine, test_evidence};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (256 << 10, 1024),
+};
 
 /// What each reader makes of a file.
 fn meanings(bytes: &[u8]) -> impl PartialEq + std::fmt::Debug + use<> {

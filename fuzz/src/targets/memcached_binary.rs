@@ -1,15 +1,17 @@
 //! The binary protocol.
+//!
+//! The replies must not depend on where the input is cut, and must keep a client in step.
 
-#![no_main]
-
-use kvsev_fuzz::memcached;
 use kvsev_server::Protocol;
 
-kvsev_fuzz::target! {
-    seeds: seeds,
+use super::Target;
+use crate::memcached;
+
+pub const TARGET: Target = Target {
+    seeds,
     check: |bytes| memcached::check(Protocol::Binary, bytes),
     heap: (3 << 20, 64),
-}
+};
 
 fn packet(opcode: u8, extras_len: u8, key: &[u8], value: &[u8]) -> Vec<u8> {
     let extras = vec![0; extras_len.into()];

@@ -1,15 +1,17 @@
 //! The text protocol's commands on items and on the server.
+//!
+//! The replies must not depend on where the input is cut, and must keep a client in step.
 
-#![no_main]
-
-use kvsev_fuzz::memcached;
 use kvsev_server::Protocol;
 
-kvsev_fuzz::target! {
-    seeds: seeds,
+use super::Target;
+use crate::memcached;
+
+pub const TARGET: Target = Target {
+    seeds,
     check: |bytes| memcached::check(Protocol::Text, bytes),
     heap: (3 << 20, 64),
-}
+};
 
 fn seeds() -> Vec<Vec<u8>> {
     memcached::seeds([

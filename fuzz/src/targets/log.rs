@@ -1,18 +1,24 @@
 //! The log. A script says what to write, and the target seals it and gives it the head that fits.
-
-#![no_main]
+//!
+//! Sound files must give the model's pairs, and a record must have one encoding.
 
 use std::collections::HashMap;
 
 use auth_protocol::Head;
 use kvsev::fuzzing::{File, encode_again};
-use kvsev_fuzz::files::{self, STORE_ID};
-use kvsev_fuzz::model::{self, Model, Pairs};
-use kvsev_fuzz::{Input, Seed};
 use kvsev_merkle::{Map, Write};
 use zerocopy::IntoBytes;
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (2 << 20, 512) }
+use super::Target;
+use crate::files::{self, STORE_ID};
+use crate::model::{self, Model, Pairs};
+use crate::{Input, Seed};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (2 << 20, 512),
+};
 
 const MOST_STEPS: usize = 24;
 

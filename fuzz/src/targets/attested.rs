@@ -1,10 +1,16 @@
 //! The frames between the attested client and the server.
-
-#![no_main]
+//!
+//! A frame must have one encoding.
 
 use kvsev_client::wire::{Quote, Reply, Request, Stage};
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (4 << 10, 2) }
+use super::Target;
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (4 << 10, 2),
+};
 
 fn check(bytes: &[u8]) {
     let (request, reply) = (Request::decode(bytes), Reply::decode(bytes));

@@ -1,15 +1,21 @@
 //! Proofs of a key and of a range, checked against the root of a known map.
-
-#![no_main]
+//!
+//! An accepted proof must tell the truth about that map, and a key must have one proof.
 
 use std::ops::Bound::{Excluded, Included};
 use std::sync::LazyLock;
 
-use kvsev_fuzz::model::{self, Model};
-use kvsev_fuzz::{Input, Seed};
 use kvsev_merkle::{Proof, RangeProof, Write};
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (16 << 10, 32) }
+use super::Target;
+use crate::model::{self, Model};
+use crate::{Input, Seed};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (16 << 10, 32),
+};
 
 /// The even keys below 80, with some long values and some free slots.
 static KNOWN: LazyLock<Model> = LazyLock::new(|| {

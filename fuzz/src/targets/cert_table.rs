@@ -1,13 +1,20 @@
 //! The table of certificates that a host returns with an extended report.
+//!
+//! The entries must be the bytes that their headers name, and survive being written and read again.
 
-#![no_main]
-
-use kvsev_fuzz::assert_printable;
-use kvsev_fuzz::evidence::{genuine, test_evidence};
 use snp_verify::files;
 
-// Each of a table's 32 entries may name the same bytes. Text can have protobuf's schema built, once.
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (256 << 10, 96) }
+use super::Target;
+use crate::assert_printable;
+use crate::evidence::{genuine, test_evidence};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    // Each of a table's 32 entries may name the same bytes. Text can have protobuf's schema
+    // built, once.
+    heap: (256 << 10, 96),
+};
 
 type Entry<'a> = ([u8; 16], &'a [u8]);
 

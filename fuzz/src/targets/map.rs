@@ -1,12 +1,18 @@
 //! The map, while a script writes to it, reads it and rewrites any of its stored bytes.
+//!
+//! Each answer must be right or an error, and a sound map may give no error.
 
-#![no_main]
-
-use kvsev_fuzz::model::{self, Model, Range};
-use kvsev_fuzz::{Input, Seed};
 use kvsev_merkle::{Export, Import, PageLimit, RegionKind, Write};
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (32 << 20, 0) }
+use super::Target;
+use crate::model::{self, Model, Range};
+use crate::{Input, Seed};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (32 << 20, 0),
+};
 
 const MOST_STEPS: usize = 24;
 

@@ -1,13 +1,19 @@
 //! A guest's messages to the software SP. The target seals the fuzzer's payloads.
+//!
+//! The SP may answer only an authentic message that comes in turn.
 
-#![no_main]
-
-use kvsev_fuzz::{Input, Seed, guest};
 use snp_abi::PAGE_SIZE;
 use snp_abi::message::{self, MessageType::*};
 use snp_abi::secrets::SecretsPage;
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (64 << 10, 4) }
+use super::Target;
+use crate::{Input, Seed, guest};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (64 << 10, 4),
+};
 
 const MOST_STEPS: usize = 6;
 

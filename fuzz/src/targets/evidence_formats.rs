@@ -1,16 +1,22 @@
 //! Evidence as other tools save it: JSON, protobuf in binary and in text, and Azure's quote.
-
-#![no_main]
+//!
+//! Only what was signed may be accepted.
 
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_URL_SAFE, Engine};
-use kvsev_fuzz::evidence::{self, start_of_2027};
-use kvsev_fuzz::{Input, Seed, assert_printable};
 use snp_verify::{Evidence, Verifier, Vtpm, files};
 use zerocopy::IntoBytes;
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (1 << 20, 1024) }
+use super::Target;
+use crate::evidence::{self, start_of_2027};
+use crate::{Input, Seed, assert_printable};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (1 << 20, 1024),
+};
 
 static VERIFIER: LazyLock<Verifier> = LazyLock::new(Verifier::new);
 static SEEDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(seeds);

@@ -1,21 +1,27 @@
 //! Snapshots. The target seals the fuzzer's slots under the root that they hash to, so that even
 //! those which no store would write are loaded, and then used.
-
-#![no_main]
+//!
+//! What loads must have the sealed root, and may make up no pair.
 
 use std::ops::Bound::{Included, Unbounded};
 
 use auth_protocol::Head;
-use kvsev_fuzz::files::{self, STORE_ID};
-use kvsev_fuzz::model::{Model, NO_LIMIT};
-use kvsev_fuzz::{Input, Seed};
 use kvsev_merkle::{Export, Map, Root, Row, Write};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (2 << 20, 256) }
+use super::Target;
+use crate::files::{self, STORE_ID};
+use crate::model::{Model, NO_LIMIT};
+use crate::{Input, Seed};
 
-/// The root and the pairs of an export, by `docs/file-format.md` and `docs/proof-format.md`.
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (2 << 20, 256),
+};
+
+/// The root and the pairs of an export, by `docs/spec/files.md` and `docs/spec/proofs.md`.
 fn read_export(mut bytes: &[u8]) -> Option<([u8; 32], Vec<Row<'_>>)> {
     let hash = |parts: &[&[u8]]| <[u8; 32]>::from(Sha256::digest(parts.concat()));
     let word = |bytes: &mut &[u8]| Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?));

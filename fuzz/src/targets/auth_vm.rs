@@ -1,7 +1,8 @@
 //! Both ends of the Auth VM's protocol. The owner makes authentic requests on terms that the fuzzer
 //! chooses, and the fuzzer, as the host, alters them and their replies and picks who gets them.
-
-#![no_main]
+//!
+//! Through the mailbox, only the owner may change a VM, no altered reply may be believed, and no
+//! line may fork.
 
 use std::sync::LazyLock;
 
@@ -10,11 +11,17 @@ use auth_protocol::owner::{
     Progress, Renewal, Step, Successor,
 };
 use auth_protocol::{AuthVm, Challenge, Head};
-use kvsev_fuzz::{Input, guest};
 use snp_mailbox::Shared;
 use zerocopy::IntoBytes;
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (64 << 10, 8) }
+use super::Target;
+use crate::{Input, guest};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (64 << 10, 8),
+};
 
 const MOST_STEPS: usize = 16;
 const CHALLENGE: Challenge = [0xc4; 16];

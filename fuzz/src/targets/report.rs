@@ -1,16 +1,23 @@
 //! Attestation reports and their certificates. The verifier makes every check even after a
 //! signature fails, so the fuzzer reaches them all.
-
-#![no_main]
+//!
+//! Only a signed report may be accepted, the verdict must fit the checklist, and the findings must
+//! be printable.
 
 use std::sync::LazyLock;
 
-use kvsev_fuzz::evidence::{self, genuine, start_of_2027};
-use kvsev_fuzz::{Input, Seed, assert_printable};
 use snp_abi::report::{REPORT_LEN, SIGNED_LEN};
 use snp_verify::{Evidence, Policy, Verifier, files};
 
-kvsev_fuzz::target! { seeds: seeds, check: check, heap: (1 << 20, 64) }
+use super::Target;
+use crate::evidence::{self, genuine, start_of_2027};
+use crate::{Input, Seed, assert_printable};
+
+pub const TARGET: Target = Target {
+    seeds,
+    check,
+    heap: (1 << 20, 64),
+};
 
 static VERIFIER: LazyLock<Verifier> = LazyLock::new(Verifier::new);
 static SEEDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(seeds);

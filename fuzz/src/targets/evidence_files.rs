@@ -74,6 +74,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let utf16 = Vec::from_iter([0xfeff].into_iter().chain(pem.encode_utf16()));
     let mut seeds = vec![
         POLICY.into(),
+        // Errors quote names, and an escape can put any character in one.
+        br#""pro\u0066ile" = "st\u0061ndard""#.into(),
         report.into(),
         [&b"HCLA"[..], &[0; 28], report].concat(),
         hex::encode(report).into(),

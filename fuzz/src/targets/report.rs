@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use snp_abi::report::{REPORT_LEN, SIGNED_LEN};
+use snp_abi::report::REPORT_LEN;
 use snp_verify::{Evidence, Policy, Verifier, files};
 
 use super::Target;
@@ -49,8 +49,8 @@ fn check(bytes: &[u8]) {
     assert_eq!(verdict.is_ok(), checklist.failures().next().is_none());
     assert!(verdict.is_ok() || bytes != SEEDS[0]);
     if let Ok(verified) = verdict {
-        let signed = &report[..SIGNED_LEN];
-        let origin = SEEDS.iter().position(|seed| seed.starts_with(signed));
+        // The bytes that no signature covers are fixed too.
+        let origin = SEEDS.iter().position(|seed| seed.starts_with(report));
         let origin = origin.expect("a report that nobody signed was accepted");
         assert_eq!(verified.is_hardware(), origin > 0);
         snp_verify::verify(&evidence, &policy, start_of_2027())

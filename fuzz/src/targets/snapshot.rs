@@ -97,8 +97,9 @@ fn check(bytes: &[u8]) {
     }
     let Ok(loaded) = loaded else { return };
     assert_eq!(checked.unwrap().sealed, loaded.sealed);
-    // A file that is cut short between two records may still hold a whole export.
     let sealed_root = loaded.sealed.unwrap().root();
+    assert_eq!(loaded.map.len().unwrap().root(), sealed_root);
+    // A file that is cut short between two records may still hold a whole export.
     if let Some((root, pairs)) = expected.filter(|_| is_sound) {
         assert_eq!(*sealed_root.as_bytes(), root);
         exercise(loaded.map, sealed_root, &pairs);

@@ -59,7 +59,7 @@ mod scatter;
 mod stats;
 mod witness;
 
-mod anchor;
+mod auth_vms;
 mod batch;
 mod scrub;
 
@@ -100,7 +100,7 @@ pub use snp_host_client::{
 pub use snp_mailbox::{self as host, Guest, Host, HostError, HostInfo, LaunchSpec, Platform, Pool};
 pub use snp_verify::{self as verify, Crl, Policy, VcekSource};
 
-pub use crate::anchor::auth_vm_measurement;
+pub use crate::auth_vms::auth_vm_measurement;
 pub use crate::batch::Batch;
 pub use crate::bucket::Bucket;
 pub use crate::builder::{Builder, Standby};

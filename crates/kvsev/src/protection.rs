@@ -6,7 +6,7 @@ use std::time::Duration;
 use kvsev_core::lease::Leases;
 use snp_mailbox::Platform;
 
-use crate::anchor::{Attested, Founder};
+use crate::auth_vms::{Attested, Founder};
 
 /// Where a store's root is kept, and so which attacks it notices.
 ///

@@ -21,7 +21,7 @@ impl Store {
 
     /// Puts back the store's whole hold on an earlier Auth VM: its keys and its lease, its handle,
     /// its ignorance of any failure since, and a witness's word of a moment ago.
-    pub fn danger_replay_anchor(&self, believed: Believed, guest: Box<dyn Guest>) {
+    pub fn danger_replay_auth_vm(&self, believed: Believed, guest: Box<dyn Guest>) {
         let reader = self.reader();
         let mut turn = reader.witness.as_ref().map(|witness| witness.turn());
         (turn.iter_mut()).for_each(|turn| turn.replay(believed.head().epoch.get()));

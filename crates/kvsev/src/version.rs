@@ -3,7 +3,7 @@
 use kvsev_core::read::{Believed, Confirmed, Ends, Pairs};
 use kvsev_merkle::{Proof, RangeProof};
 
-use crate::anchor::{Attested, LineTerms};
+use crate::auth_vms::{Attested, LineTerms};
 use crate::error::{BadInput, Error};
 use crate::head::{Earlier, Head};
 

@@ -29,7 +29,7 @@ pub(crate) struct Link {
     last_id: AtomicU64,
     idle: Mutex<Vec<Channel>>,
     /// Of no use for requests, but while it is open the daemon does not reap this client.
-    anchor: Mutex<Option<Channel>>,
+    tether: Mutex<Option<Channel>>,
 }
 
 impl Link {
@@ -43,7 +43,7 @@ impl Link {
             inherited_id: AtomicU64::new(0),
             last_id: AtomicU64::new(0),
             idle: Mutex::default(),
-            anchor: Mutex::default(),
+            tether: Mutex::default(),
         }
     }
 
@@ -82,7 +82,7 @@ impl Link {
             Welcome::Accepted => sent?,
             Welcome::Refused(refusal) => return Err(Fault::Refused(refusal)),
         }
-        *self.anchor.lock() = None;
+        *self.tether.lock() = None;
         Ok(channel)
     }
 
@@ -96,7 +96,7 @@ impl Link {
 
     /// Gives up on a connection that is out of step. It stays open until another is attached.
     pub(crate) fn abandon(&self, channel: Channel) {
-        *self.anchor.lock() = Some(channel);
+        *self.tether.lock() = Some(channel);
     }
 }
 

@@ -7,7 +7,7 @@ use auth_protocol::owner::{
 use kvsev_merkle::{Map, Root};
 use snp_mailbox::{HostError, LaunchSpec};
 
-use super::weak::Anchor;
+use super::weak::RootHolder;
 use super::{Depth, Flaw, Objection};
 use crate::host::LabHost;
 use crate::machine::VmId;
@@ -79,7 +79,7 @@ impl Line {
     }
 }
 
-impl Anchor for Line {
+impl RootHolder for Line {
     const DEPTH: Depth = Depth::Everything;
 
     fn confirm(&mut self, root: Root) -> Result<(), Objection> {

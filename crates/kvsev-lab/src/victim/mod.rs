@@ -1,6 +1,6 @@
 //! The designs under attack: the real store, and weak ones that each lack a defence.
 
-mod anchor;
+mod holders;
 mod leasing;
 mod line;
 mod readers;
@@ -173,8 +173,8 @@ impl Design {
         };
         let attesting = leasing.store_on(host).attest_successors();
         Ok(match self {
-            Self::RootInStore => Box::new(WeakStore::new(anchor::Beside::new(), None)),
-            Self::OneAuthVm => Box::new(WeakStore::new(anchor::OneVm::start(host)?, None)),
+            Self::RootInStore => Box::new(WeakStore::new(holders::Beside::new(), None)),
+            Self::OneAuthVm => Box::new(WeakStore::new(holders::OneVm::start(host)?, None)),
             Self::Flawed(flaw) => {
                 Box::new(WeakStore::new(line::Line::start(host, flaw)?, Some(flaw)))
             }

@@ -113,7 +113,7 @@ impl Victim for RealStore {
             let handle = Box::new(self.host.handle(*vm));
             let replay = || {
                 self.store
-                    .danger_replay_anchor(copy.believed.clone(), handle)
+                    .danger_replay_auth_vm(copy.believed.clone(), handle)
             };
             self.host.overwriting_a_handle(replay);
         }

@@ -6,7 +6,7 @@ use super::{Depth, Flaw, Meddling, Objection, Victim};
 use crate::copy::MapCopy;
 
 /// Where a store keeps its root. A clone is a copy of the store's own memory of that.
-pub(super) trait Anchor: Clone {
+pub(super) trait RootHolder: Clone {
     /// From which depth on a replay includes this memory.
     const DEPTH: Depth;
 
@@ -18,23 +18,23 @@ pub(super) trait Anchor: Clone {
 
 pub(super) struct WeakStore<A> {
     map: Map,
-    anchor: A,
+    holder: A,
     flaw: Option<Flaw>,
     recording: Option<(MapCopy, A)>,
 }
 
-impl<A: Anchor> WeakStore<A> {
-    pub(super) fn new(anchor: A, flaw: Option<Flaw>) -> Self {
+impl<A: RootHolder> WeakStore<A> {
+    pub(super) fn new(holder: A, flaw: Option<Flaw>) -> Self {
         Self {
             map: Map::new(),
-            anchor,
+            holder,
             flaw,
             recording: None,
         }
     }
 }
 
-impl<A: Anchor> Victim for WeakStore<A> {
+impl<A: RootHolder> Victim for WeakStore<A> {
     fn write(&mut self, key: &str, value: &str, by: Option<Meddling<'_>>) -> Result<(), Objection> {
         let mut waiting = Some(value.as_bytes().to_vec());
         let midway = matches!(by, Some(Meddling::TreeReplayedMidway));
@@ -51,14 +51,14 @@ impl<A: Anchor> Victim for WeakStore<A> {
 
         let mut update = self.map.prepare(&writes)?;
         let old_root = update.old_root();
-        self.anchor.confirm(old_root)?;
+        self.holder.confirm(old_root)?;
         if midway {
             self.replay(Depth::Tree);
         }
         if self.flaw == Some(Flaw::ReadsTwice) {
             update = self.map.prepare(&writes)?;
         }
-        self.anchor.advance(old_root, update.new_root())?;
+        self.holder.advance(old_root, update.new_root())?;
         self.map.apply(update);
         Ok(())
     }
@@ -66,7 +66,7 @@ impl<A: Anchor> Victim for WeakStore<A> {
     fn read(&mut self, key: &str) -> Result<Option<Vec<u8>>, Objection> {
         let found = self.map.get(key.as_bytes())?;
         let root = found.root();
-        self.anchor.confirm(root)?;
+        self.holder.confirm(root)?;
         Ok(found.confirm(&root)?)
     }
 
@@ -75,7 +75,7 @@ impl<A: Anchor> Victim for WeakStore<A> {
     }
 
     fn record(&mut self) {
-        self.recording = Some((MapCopy::take(&mut self.map), self.anchor.clone()));
+        self.recording = Some((MapCopy::take(&mut self.map), self.holder.clone()));
     }
 
     fn replay(&mut self, depth: Depth) {
@@ -88,8 +88,8 @@ impl<A: Anchor> Victim for WeakStore<A> {
     }
 
     fn revert_head(&mut self) {
-        if let Some((_, anchor)) = &self.recording {
-            self.anchor = anchor.clone();
+        if let Some((_, holder)) = &self.recording {
+            self.holder = holder.clone();
         }
     }
 }

@@ -62,7 +62,7 @@ impl Map {
             start,
             end,
             limit,
-            anchor: start,
+            origin: start,
             keys_only: false,
         };
         let Run {

@@ -59,7 +59,7 @@ pub(super) struct Scan<'a> {
     pub(super) end: Bound<&'a [u8]>,
     pub(super) limit: PageLimit,
     /// The run begins at the last leaf before this bound.
-    pub(super) anchor: Bound<&'a [u8]>,
+    pub(super) origin: Bound<&'a [u8]>,
     pub(super) keys_only: bool,
 }
 
@@ -113,7 +113,7 @@ impl Version<'_> {
             start,
             end,
             limit,
-            anchor: passing(start),
+            origin: passing(start),
             keys_only,
         };
         let run = with_retry(|mode| match reverse {
@@ -142,12 +142,12 @@ impl Version<'_> {
             pairs: scan.limit.pairs.max(1).saturating_add(1),
             ..scan.limit
         };
-        let anchor = passing(start);
+        let origin = passing(start);
         let mut run = self.follow(
             &Scan {
                 start,
                 limit,
-                anchor,
+                origin,
                 ..*scan
             },
             mode,
@@ -204,14 +204,14 @@ impl Version<'_> {
             start,
             end,
             limit,
-            anchor,
+            origin,
             keys_only,
         } = scan;
         let header = self.header()?;
         let mut leaves = Leaves::with_capacity(limit.pairs.min(64) + 2);
-        let (records, floor) = (&self.map.records, self.floor(anchor, mode)?);
+        let (records, floor) = (&self.map.records, self.floor(origin, mode)?);
         let mut id = leaves.push(floor, self.leaf(floor)?);
-        if !leaves.get(id).is_sentinel_or(|key| is_before(key, anchor)) {
+        if !leaves.get(id).is_sentinel_or(|key| is_before(key, origin)) {
             return Err(Fault::Link);
         }
         let before = leaves

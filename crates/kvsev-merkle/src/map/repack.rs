@@ -38,7 +38,7 @@ impl Map {
             start,
             end: Unbounded,
             limit: PAGE,
-            anchor: start,
+            origin: start,
             keys_only: true,
         };
         let run = with_retry(|mode| version.follow(&scan, mode))?;

@@ -7,7 +7,7 @@ use kvsev_core::lease::Leases;
 use snp_attach::{Attached, Choice, Program};
 
 use super::Builder;
-use crate::anchor::{Daemon, Founder, Guests, Kept};
+use crate::auth_vms::{Daemon, Founder, Guests, Kept};
 use crate::clock::Clock;
 use crate::durable::{Contents, Inspection, Intent, Loaded, Place};
 use crate::error::{BadInput, Error, OpenError, StartError};

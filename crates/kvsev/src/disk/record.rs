@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::chunker::Chunker;
 use super::edit::Edit;
-use crate::anchor::LineTerms;
+use crate::auth_vms::LineTerms;
 use crate::error::Error;
 use crate::head::Head;
 

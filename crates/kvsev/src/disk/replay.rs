@@ -14,7 +14,7 @@ use super::journal::Position;
 use super::record::Record;
 use super::sealed::SealedFile;
 use super::snapshot;
-use crate::anchor::{LineTerms, Ties};
+use crate::auth_vms::{LineTerms, Ties};
 use crate::error::{Error, FileProblem};
 use crate::head::{Earlier, Head};
 

@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::replay::Stage;
 use super::sealed::{HEADER_LEN, SealedFile};
-use crate::anchor::LineTerms;
+use crate::auth_vms::LineTerms;
 use crate::error::{Error, FileProblem};
 use crate::head::{Earlier, Head};
 

@@ -3,8 +3,8 @@
 use kvsev_core::open::{Authority, Conflict, Objection, Place, Verdict};
 
 use super::{Home, Settings};
-use crate::anchor::{Charter, Founder, Guests};
 use crate::annex;
+use crate::auth_vms::{Charter, Founder, Guests};
 use crate::disk::Replay;
 use crate::error::{BadInput, Cause, Error, OpenError, Opened, StartError};
 use crate::head::Head;

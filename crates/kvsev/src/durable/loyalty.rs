@@ -7,7 +7,7 @@ use std::time::Duration;
 use kvsev_core::lease::Leases;
 use kvsev_core::open::Authority;
 
-use crate::anchor::LineTerms;
+use crate::auth_vms::LineTerms;
 use crate::disk::Replay;
 use crate::error::OpenError;
 use crate::witness::Reading;

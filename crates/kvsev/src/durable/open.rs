@@ -15,7 +15,7 @@ use super::hearing::{Inquest, Loaded};
 use super::loyalty::{self, Offer};
 use super::pace::Pace;
 use super::{Durable, Home};
-use crate::anchor::{Daemon, Founder, Kept, Line};
+use crate::auth_vms::{Daemon, Founder, Kept, Line};
 use crate::disk::{Log, Record};
 use crate::entropy;
 use crate::error::{Error, OpenError, Opened};

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use snp_mailbox::{Guest, HostError};
 
 use super::{Group, Reader};
-use crate::anchor::{is_fatal, repeat};
+use crate::auth_vms::{is_fatal, repeat};
 use crate::entropy;
 use crate::error::{AuthVmLost, Cause, Error, WitnessError};
 use crate::head::Head;

@@ -23,7 +23,7 @@ use snp_mailbox::Guest;
 
 pub(crate) use self::hold::Hold;
 pub(crate) use self::line::Wire;
-use crate::anchor::Founder;
+use crate::auth_vms::Founder;
 use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::entropy;

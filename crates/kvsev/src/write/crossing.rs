@@ -6,7 +6,7 @@ use kvsev_core::write::{Bulletin, Change};
 use parking_lot::MutexGuard;
 use snp_mailbox::{Guest, HostError};
 
-use crate::anchor::{is_fatal, repeat};
+use crate::auth_vms::{is_fatal, repeat};
 use crate::entropy;
 use crate::error::{Cause, Error};
 use crate::head::Head;

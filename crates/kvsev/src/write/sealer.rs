@@ -13,7 +13,7 @@ use super::beside::beside;
 use super::crossing::Crossing;
 use super::round::Round;
 use crate::alarm::Alarm;
-use crate::anchor::{Founder, Successors, Waiting, repeat};
+use crate::auth_vms::{Founder, Successors, Waiting, repeat};
 use crate::durable::Durable;
 use crate::entropy;
 use crate::error::{Cause, Error, Finding, IndeterminateWrite, OpenQuestion, Remedy};

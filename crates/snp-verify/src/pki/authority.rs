@@ -59,15 +59,15 @@ impl From<&Pin> for Authority {
 
 /// A trusted root, and the intermediates that it is known to have signed.
 #[derive(Debug)]
-pub(super) struct Anchor {
+pub(super) struct TrustedRoot {
     pub(super) root: Authority,
     pub(super) intermediates: Vec<Authority>,
     /// `None` for a test root.
     pub(super) amd_product: Option<Product>,
 }
 
-pub(super) static AMD_ANCHORS: LazyLock<[Anchor; 3]> = LazyLock::new(|| {
-    FAMILIES.each_ref().map(|family| Anchor {
+pub(super) static AMD_ROOTS: LazyLock<[TrustedRoot; 3]> = LazyLock::new(|| {
+    FAMILIES.each_ref().map(|family| TrustedRoot {
         root: (&family.ark).into(),
         intermediates: vec![(&family.ask).into(), (&family.asvk).into()],
         amd_product: Some(family.product),
@@ -92,28 +92,28 @@ mod tests {
             (genoa::ARK, genoa::ASK),
             (turin::ARK, turin::ASK),
         ];
-        for (anchor, (ark, ask)) in AMD_ANCHORS.iter().zip(theirs) {
-            assert_eq!(anchor.root, (&parse(ark)).into());
-            assert_eq!(anchor.intermediates[0], (&parse(ask)).into());
+        for (trusted, (ark, ask)) in AMD_ROOTS.iter().zip(theirs) {
+            assert_eq!(trusted.root, (&parse(ark)).into());
+            assert_eq!(trusted.intermediates[0], (&parse(ask)).into());
         }
     }
 
     #[test]
     #[ignore = "needs ../shared"]
     fn every_pin_matches_a_genuine_certificate_that_its_root_signed() {
-        for anchor in AMD_ANCHORS.iter() {
-            let product = anchor.amd_product.unwrap().name().to_lowercase();
+        for trusted in AMD_ROOTS.iter() {
+            let product = trusted.amd_product.unwrap().name().to_lowercase();
             let pins = [
-                &anchor.root,
-                &anchor.intermediates[0],
-                &anchor.intermediates[1],
+                &trusted.root,
+                &trusted.intermediates[0],
+                &trusted.intermediates[1],
             ];
             for (pin, role) in pins.into_iter().zip(["ark", "ask", "asvk"]) {
                 let root = env!("CARGO_MANIFEST_DIR");
                 let path = format!("{root}/../../../shared/snp-vectors/roots/{product}/{role}.pem");
                 let certificate = parse(&std::fs::read(path).unwrap());
                 assert_eq!(*pin, (&certificate).into());
-                assert!(SignatureCache::default().signed(&anchor.root, &certificate.signed));
+                assert!(SignatureCache::default().signed(&trusted.root, &certificate.signed));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use snp_abi::tcb::Product;
 
-use super::authority::{AMD_ANCHORS, Anchor};
+use super::authority::{AMD_ROOTS, TrustedRoot};
 use super::{Authority, Certificate, SignatureCache};
 use crate::policy::TestRoot;
 
@@ -29,20 +29,20 @@ pub(crate) struct ChainBuilder<'a> {
 impl ChainBuilder<'_> {
     /// The chain, or in words where it breaks.
     pub(crate) fn build(&self) -> Result<Chain, String> {
-        let test_anchors: Vec<_> = self.test_anchors().collect();
+        let trusted_test_roots: Vec<_> = self.trusted_test_roots().collect();
         let mut issuer_known = false;
-        for anchor in AMD_ANCHORS.iter().chain(&test_anchors) {
-            let presented = self.signed_by(&anchor.root);
-            for issuer in anchor.intermediates.iter().chain(&presented) {
+        for trusted in AMD_ROOTS.iter().chain(&trusted_test_roots) {
+            let presented = self.signed_by(&trusted.root);
+            for issuer in trusted.intermediates.iter().chain(&presented) {
                 if issuer.name != self.leaf.issuer {
                     continue;
                 }
                 issuer_known = true;
                 if self.signatures.signed(issuer, &self.leaf.signed) {
                     return Ok(Chain {
-                        root: anchor.root.clone(),
+                        root: trusted.root.clone(),
                         intermediate: issuer.clone(),
-                        amd_product: anchor.amd_product,
+                        amd_product: trusted.amd_product,
                         presented,
                     });
                 }
@@ -70,12 +70,12 @@ impl ChainBuilder<'_> {
         })
     }
 
-    fn test_anchors(&self) -> impl Iterator<Item = Anchor> {
+    fn trusted_test_roots(&self) -> impl Iterator<Item = TrustedRoot> {
         self.test_roots.iter().filter_map(|pin| {
             let mut known = pin.certificate.iter().chain(self.supplied);
             let root =
                 known.find(|root| root.is_authority && root.signed.fingerprint == pin.sha256)?;
-            Some(Anchor {
+            Some(TrustedRoot {
                 root: root.into(),
                 intermediates: Vec::new(),
                 amd_product: None,

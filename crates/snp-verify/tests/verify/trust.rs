@@ -14,7 +14,7 @@ fn sha256(bytes: &[u8]) -> [u8; 32] {
 }
 
 #[test]
-fn a_supplied_root_is_never_the_anchor_even_under_amds_names() {
+fn a_supplied_root_is_never_trusted_even_under_amds_names() {
     let mut scene = Scene::new();
     for (params, name) in [
         (&mut scene.root, "ARK-Genoa"),

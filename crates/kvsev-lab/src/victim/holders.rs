@@ -4,7 +4,7 @@ use kvsev_merkle::{Map, Root};
 use zerocopy::IntoBytes;
 
 use super::line::{Link, launch_spec};
-use super::weak::Anchor;
+use super::weak::RootHolder;
 use super::{Depth, Objection};
 use crate::host::LabHost;
 use crate::machine::RootKeeper;
@@ -20,7 +20,7 @@ impl Beside {
     }
 }
 
-impl Anchor for Beside {
+impl RootHolder for Beside {
     const DEPTH: Depth = Depth::Root;
 
     fn confirm(&mut self, root: Root) -> Result<(), Objection> {
@@ -43,14 +43,14 @@ pub(super) struct OneVm {
 
 impl OneVm {
     pub(super) fn start(host: &LabHost) -> Result<Self, Objection> {
-        let anchor = Self {
+        let holder = Self {
             key: random()?,
             vm: Link::launch(host, &launch_spec([0; 32], &[]))?,
         };
-        let keeper = anchor.keeper_of(Map::empty_root());
-        let provisioned = host.machine().provision(anchor.vm.id, keeper.as_bytes());
+        let keeper = holder.keeper_of(Map::empty_root());
+        let provisioned = host.machine().provision(holder.vm.id, keeper.as_bytes());
         provisioned.map_err(Objection::new)?;
-        Ok(anchor)
+        Ok(holder)
     }
 
     fn keeper_of(&self, root: Root) -> RootKeeper {
@@ -61,7 +61,7 @@ impl OneVm {
     }
 }
 
-impl Anchor for OneVm {
+impl RootHolder for OneVm {
     const DEPTH: Depth = Depth::Everything;
 
     fn confirm(&mut self, root: Root) -> Result<(), Objection> {

@@ -1,5 +1,7 @@
 //! The Auth VM's image: the `auth-protocol` state machine on the `snp-guest` runtime.
 //!
+//! **This crate is internal to KVSEV, and any release may change it.** Use `kvsev`.
+//!
 //! The image is checked in, so that a release has one measurement whatever compiler its user has.
 //! `auth-vm-kernel/build-image` builds it again, and with `--check` compares the bytes.
 //! Any release may have another image. KVSEV's crates pin this one, so that they agree on it.

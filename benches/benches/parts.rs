@@ -5,7 +5,7 @@
 
 // The map's kernels are private, so they are compiled here once more.
 #[allow(dead_code, unused_imports)]
-#[path = "../../crates/kvsev-merkle/src/map/sha/mod.rs"]
+#[path = "../../crates/kvsev-tree/src/map/sha/mod.rs"]
 mod sha;
 
 use std::cell::LazyCell;

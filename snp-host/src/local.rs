@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use snp_host_client::boot_id;
 use snp_mailbox::{Guest, Host, HostError, HostInfo, Image, ImageError, LaunchSpec};
 use snp_mailbox::{Payload, Platform, Pool};
+use snp_transport::boot_id;
 use soft_sp::SoftSp;
 
 use crate::launch::Blueprint;

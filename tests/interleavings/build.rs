@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fs, io};
 
-const SOURCE: &str = "../../crates/kvsev/src";
+const SOURCE: &str = "../../crates/kvsev-shell/src";
 
 /// Threads come first.
 const STAND_INS: [(&str, &str); 7] = [

@@ -11,7 +11,7 @@ fn long(byte: u8) -> Vec<u8> {
 
 #[test]
 fn a_value_gives_the_root_that_the_map_alone_gives_it() {
-    use kvsev_merkle::{Map, Write};
+    use kvsev_tree::{Map, Write};
     for len in [256, 257, 4000, 4095, 4096, 4097, 3 << 20] {
         let (store, value) = (simulated(), Vec::from_iter((0..=250).cycle().take(len)));
         store.insert("k", &value).unwrap();

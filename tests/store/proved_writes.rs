@@ -2,6 +2,7 @@
 
 use futures_lite::future::block_on;
 use kvsev::{Error, Head, Pending, Proof, Store};
+use kvsev_shell::TransactionInsides;
 
 use crate::faulty_host::{Fault, FaultyHost};
 use crate::support::{in_one_round, simulated, text};

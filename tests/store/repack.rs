@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_lite::future::block_on;
 use kvsev::{Batch, Error, OwnerKey, Store};
+use kvsev_shell::StoreInsides;
 
 use crate::support::{damaged_key, garble, in_one_round, simulated, text};
 
@@ -48,7 +49,15 @@ fn the_pairs_stay_and_the_memory_falls() {
 fn long_values_are_not_copied() {
     let store = simulated();
     store.insert("long", vec![1; 5000]).unwrap();
-    let place = || store.danger_tamper(|map, _| map.hints().find(b"long").unwrap().value.as_ptr());
+    let place = || {
+        store.danger_tamper(|map, _| {
+            kvsev_tree::Hints::of(map)
+                .find(b"long")
+                .unwrap()
+                .value
+                .as_ptr()
+        })
+    };
     let before = place();
     block_on(store.repack_async()).unwrap();
     assert_eq!(place(), before);

@@ -1,6 +1,6 @@
 //! The protocol between a store and its Auth VMs. Both ends are state machines with no I/O.
 //!
-//! **This is a part of `kvsev`, which is the crate to use: any release may change what is here.**
+//! **This crate is internal to KVSEV, and any release may change it.** Use `kvsev`.
 //!
 //! An `AuthVm` holds one [`Head`] for its whole life. It confirms that head to the store, signs
 //! it for others, and at last hands the next head to one successor and retires. The store's end is

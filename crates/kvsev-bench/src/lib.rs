@@ -1,6 +1,6 @@
 //! YCSB-style load for a KVSEV store or any memcached server. `kvsev bench` is its command line.
 //!
-//! **This crate is internal to the `kvsev` command**, and any release may change it.
+//! **This crate is internal to KVSEV, and any release may change it.** Use `kvsev bench`.
 //!
 //! ```
 //! use std::time::Duration;

@@ -61,8 +61,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn head(client: &LastingClient) -> Option<Head> {
     match Claim::parse(client.reply.as_ref()?) {
-        Claim::Holds(head) => Some(Head(head)),
-        Claim::HandedOver(parting) => Some(Head(*parting.head())),
+        Claim::Holds(head) => Some(Head::from(head)),
+        Claim::HandedOver(parting) => Some(Head::from(*parting.head())),
         Claim::Nothing => None,
     }
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
-use kvsev::{Contents, Store};
+use kvsev::Store;
 use kvsev_server::StartError;
+use kvsev_shell::Contents;
 
 use crate::store::{PlaceArgs, StoreArgs, ownership};
 use crate::verify::print;
@@ -41,9 +42,7 @@ fn check_whole(contents: &Contents<'_>) -> anyhow::Result<()> {
 pub(crate) fn run(Args { to, store }: Args) -> anyhow::Result<ExitCode> {
     let (source, place) = (store.builder()?, PlaceArgs::at(to));
     store.key.check_outside(place.data_dir.as_deref())?;
-    let moved = place
-        .add_to(source.clone())?
-        .move_from_if(&source, check_whole);
+    let moved = kvsev_shell::move_from_if(place.add_to(source.clone())?, &source, check_whole);
     let explain = |error: anyhow::Error| {
         error
             .downcast()

@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use snp_verify::files;
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
@@ -26,7 +25,7 @@ pub(crate) fn create(path: &Path, contents: &str) -> anyhow::Result<()> {
 
 pub(crate) fn read(path: &Path) -> anyhow::Result<Zeroizing<String>> {
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    files::check_private(path)?;
+    kvsev_pem::check_private(path)?;
     let mut contents = Zeroizing::new(Vec::with_capacity(2 * MAX_LEN));
     File::open(path)?
         .take(MAX_LEN as u64 + 1)
@@ -35,5 +34,6 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<Zeroizing<String>> {
         contents.len() <= MAX_LEN,
         "it is longer than {MAX_LEN} bytes, and so no key or password"
     );
-    files::text(&contents).context("it is not text in UTF-8, or in UTF-16 with a byte-order mark")
+    kvsev_pem::text(&contents)
+        .context("it is not text in UTF-8, or in UTF-16 with a byte-order mark")
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use kvsev_wire::attested::{Reply, Request, SMALL_FRAME, Stage, quote_nonce};
 use snp_abi::launch::{LaunchDigest, PageType};
 use snp_verify::{Crl, InputError, Policy, Report, VcekSource, VerifiedReport, Verifier, Vtpm};
 use zerocopy::FromBytes;
 
 use crate::error::Error;
 use crate::link::{Link, unexpected_reply};
-use crate::wire::{Reply, Request, SMALL_FRAME, Stage, quote_nonce};
 
 const NO_PCRS: &str = "its evidence comes from a vTPM, and the policy names no PCRs. Its measurement \
     covers only the cloud's firmware, which any tenant can run";

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use kvsev_receipt::{
     Checker, Head, MAX_EARLIER_HEADS, MAX_SIGNED_HEAD_LEN, Refusal, SignedHead, VerifiedHead,
 };
+use kvsev_wire::attested::{Reply, Request};
 use snp_verify::VerifiedReport;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -18,7 +19,6 @@ use tokio::time::{sleep, timeout};
 use crate::error::{Alarm, Error};
 use crate::link::{Link, unexpected_reply, unless_failed};
 use crate::memory::Memory;
-use crate::wire::{Reply, Request};
 
 /// Requests wait while the answers of this many epochs are queued for a signature.
 pub(crate) const MOST_QUEUED: usize = 4096;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kvsev_receipt::Checker;
+use kvsev_wire::attested::{Reply, Request, SMALL_FRAME, Stage};
 use snp_verify::{Crl, Policy, VcekSource, VerifiedReport};
 use tokio::sync::{Mutex, mpsc};
 use zeroize::Zeroizing;
@@ -17,7 +18,6 @@ use crate::error::{Alarm, Error};
 use crate::link::{Link, unexpected_reply, unless_failed};
 use crate::memory::{Memory, default_folder};
 use crate::tls::{self, Identity};
-use crate::wire::{Reply, Request, SMALL_FRAME, Stage};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 

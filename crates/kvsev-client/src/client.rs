@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 use std::{fmt, io};
 
-use kvsev_merkle::{MAX_VALUE_LEN, Proof};
 use kvsev_receipt::{Head, MAX_SIGNED_HEAD_LEN};
+use kvsev_tree::{MAX_VALUE_LEN, Proof};
+use kvsev_wire::attested::{MAX_KEY_LEN, Reply, Request, SMALL_FRAME};
 use snp_verify::{Policy, VerifiedReport};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use zerocopy::FromBytes;
@@ -16,7 +17,6 @@ use crate::builder::Builder;
 use crate::error::{Alarm, Error};
 use crate::item::{FLUSH_KEY, Item, Lookup, Record};
 use crate::link::{Link, unexpected_reply, unless_failed};
-use crate::wire::{MAX_KEY_LEN, Reply, Request, SMALL_FRAME};
 
 const ANSWER_FRAME: usize = MAX_VALUE_LEN + SMALL_FRAME;
 

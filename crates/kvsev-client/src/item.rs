@@ -2,10 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use kvsev_wire::attested::Trailer;
 use zerocopy::FromBytes;
 use zerocopy::little_endian::U32;
-
-use crate::wire::Trailer;
 
 /// The store's key for what `flush_all` has ordered. No item has it.
 pub(crate) const FLUSH_KEY: &[u8] = b"";

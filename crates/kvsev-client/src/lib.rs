@@ -52,8 +52,6 @@ mod item;
 mod link;
 mod memory;
 mod tls;
-#[doc(hidden)]
-pub mod wire;
 
 pub use builder::Builder;
 pub use client::Client;

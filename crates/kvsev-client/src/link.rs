@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use kvsev_wire::attested::{self as wire, GREETING, Reply, Stage};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,7 +14,6 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::error::Error;
-use crate::wire::{self, GREETING, Reply, Stage};
 
 /// How long to wait before asking a busy server again.
 const PAUSE: Duration = Duration::from_millis(100);

@@ -158,7 +158,7 @@ mod tests {
         assert_eq!(memory.advance(None, first).unwrap(), None);
         let add_one = || {
             let mut old = first;
-            let next = |old: Head| Head(old.0.renewed([0; 32]).unwrap());
+            let next = |old: Head| Head::from(old.as_ref().renewed([0; 32]).unwrap());
             while let Some(other) = memory.advance(Some(old), next(old)).unwrap() {
                 old = other;
             }

@@ -32,6 +32,11 @@ pub enum Finding {
 }
 
 impl Finding {
+    /// What was found.
+    pub fn of(damage: &Damage) -> Self {
+        damage.found
+    }
+
     /// This finding, about `key` if there is one.
     pub fn at(self, key: Option<&[u8]>) -> Damage {
         let key = key.map(<[u8]>::to_vec);
@@ -45,27 +50,20 @@ impl From<Finding> for Damage {
     }
 }
 
-impl From<kvsev_merkle::Damage> for Damage {
-    fn from(damage: kvsev_merkle::Damage) -> Self {
+impl From<kvsev_tree::Damage> for Damage {
+    fn from(damage: kvsev_tree::Damage) -> Self {
         Finding::Data.at(damage.key())
     }
 }
 
 impl Damage {
     /// The same damage, met while working on `key` unless it names one itself.
-    #[doc(hidden)]
-    pub fn or_at(self, key: Option<&[u8]>) -> Self {
+    pub(crate) fn or_at(self, key: Option<&[u8]>) -> Self {
         self.found.at(self.key().or(key))
     }
 
     /// The key that was being read or written, if the call had one.
     pub fn key(&self) -> Option<&[u8]> {
         self.key.as_deref()
-    }
-
-    /// Whether it was a request or its answer that changed. Such a write may have been applied.
-    #[doc(hidden)]
-    pub fn is_of_request(&self) -> bool {
-        self.found == Finding::WaitingRequest
     }
 }

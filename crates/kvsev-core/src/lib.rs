@@ -1,6 +1,6 @@
 //! The checks behind KVSEV's promise: **a read returns the latest acknowledged write, or an error.**
 //!
-//! **This is a part of `kvsev`, which is the crate to use: any release may change what is here.**
+//! **This crate is internal to KVSEV, and any release may change it.** Use `kvsev`.
 //!
 //! Nothing here has a thread, a lock, a clock, a file or a socket. Time and randomness come in as
 //! arguments. The shell carries messages and keeps the types below, and can make none of them up.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use kvsev::Store;
 use kvsev_core::read::Believed;
-use kvsev_merkle::{Map, RegionKind};
+use kvsev_tree::{Map, RegionKind};
 
 use crate::victim::Depth;
 

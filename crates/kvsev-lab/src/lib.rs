@@ -1,6 +1,6 @@
 //! Attacks on KVSEV's real store and Auth VM. `kvsev attack` is its command line.
 //!
-//! **This crate is internal to the `kvsev` command**, and any release may change it.
+//! Its attacks change from release to release. [`MemoryCopy`] is for the tests of other programs too.
 //!
 //! The Auth VMs live in the software Secure Processor's encrypted memory, under a host that turns
 //! hostile when an attack says so. [`what_stops_whom`] and [`defences`] run the attacks, also against

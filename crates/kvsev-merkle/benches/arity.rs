@@ -6,7 +6,7 @@
 
 mod common;
 #[allow(dead_code, unused_imports)]
-#[path = "../src/map/sha/mod.rs"]
+#[path = "../../kvsev-tree/src/map/sha/mod.rs"]
 mod sha;
 
 use std::hint::black_box;

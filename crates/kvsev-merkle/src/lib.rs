@@ -41,32 +41,14 @@
 //! - `danger-tamper`: raw access to everything the map stores, for KVSEV's own attack lab. Any
 //!   release may change it.
 
-#![cfg_attr(not(feature = "map"), no_std)]
-#![deny(unsafe_code)]
+#![no_std]
+#![forbid(unsafe_code)]
 
-extern crate alloc;
-
-mod layout;
-#[cfg(feature = "map")]
-mod map;
-mod proof;
-mod root;
-
-pub use layout::{MAX_KEY_LEN, MAX_VALUE_LEN};
 #[cfg(feature = "danger-tamper")]
-#[doc(hidden)]
-pub use map::RegionKind;
+pub use kvsev_tree::RegionKind;
 #[cfg(feature = "map")]
-pub use map::{
+pub use kvsev_tree::{
     Damage, MAX_RANGE_PROOF, Map, Page, PageLimit, PrepareError, ProveRangeError, Unconfirmed,
     Update, Write,
 };
-// The store's views, snapshots, long values, scrubs and batch digests.
-#[cfg(feature = "map")]
-#[doc(hidden)]
-pub use map::{
-    Export, ExportCheck, HashedValue, Hint, Hints, Import, LEAST_PIN_LIMIT, Litter, Pin, Reading,
-    ScrubStep, Version, digest_in_lanes, pairs_in,
-};
-pub use proof::{Proof, ProofError, RangeProof, Row};
-pub use root::Root;
+pub use kvsev_tree::{MAX_KEY_LEN, MAX_VALUE_LEN, Proof, ProofError, RangeProof, Root, Row};

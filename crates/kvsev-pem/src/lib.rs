@@ -1,6 +1,6 @@
 //! Text and PEM as people save them, and who may read a file that holds a secret.
 //!
-//! This crate is internal to KVSEV.
+//! **This crate is internal to KVSEV, and any release may change it.** Use `snp-verify`.
 
 #![forbid(unsafe_code)]
 

@@ -2,11 +2,11 @@
 
 use std::time::SystemTime;
 
+use kvsev_wire::issue::request_digest;
 use snp_verify::{Crl, Evidence, GuestPolicy, Policy, Verifier};
 use zerocopy::IntoBytes;
 
 use crate::error::{Refusal, require};
-use crate::issue::request_digest;
 use crate::{Head, Receipt, SignedHead, VerifiedHead, VerifiedReceipt, release_measurements};
 
 /// Checks the receipts of one store. Threads may share it, and later checks are faster.

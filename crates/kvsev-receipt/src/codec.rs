@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use kvsev_merkle::{MAX_KEY_LEN, MAX_VALUE_LEN, Proof};
+use kvsev_tree::{MAX_KEY_LEN, MAX_VALUE_LEN, Proof};
+use kvsev_wire::issue::{LineEvidence, MAX_PATH, Parts};
 use snp_verify::{MAX_CERTIFICATE_LEN, MAX_CERTIFICATES};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::issue::{LineEvidence, MAX_PATH, Parts};
 use crate::{DecodeError, Head, MAX_EARLIER_HEADS, MAX_SIGNED_HEAD_LEN, Receipt, SignedHead};
 
 const RECEIPT: &str = "KVSEVRCT";
@@ -83,13 +83,15 @@ impl Writer {
     }
 
     fn signed_head(mut self, SignedHead(parts): &SignedHead) -> Vec<u8> {
-        self.fixed(parts.head.0.as_bytes());
+        self.fixed(parts.head.as_ref().as_bytes());
         self.list(&parts.path, |out, digest| out.fixed(digest));
         self.fixed(&parts.signature);
         self.fixed(parts.line.origin.as_bytes());
         self.fixed(parts.line.report.as_bytes());
         self.list(&parts.line.certificates, |out, der| out.bytes(der));
-        self.list(&parts.earlier, |out, head| out.fixed(head.0.as_bytes()));
+        self.list(&parts.earlier, |out, head| {
+            out.fixed(head.as_ref().as_bytes())
+        });
         self.0
     }
 }
@@ -135,7 +137,7 @@ impl<'a> Reader<'a> {
     }
 
     fn head(&mut self, field: &'static str) -> Result<Head, DecodeError> {
-        self.fixed(field).map(Head)
+        self.fixed(field).map(auth_protocol::Head::into)
     }
 
     fn signed_head(mut self) -> Result<SignedHead, DecodeError> {

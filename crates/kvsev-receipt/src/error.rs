@@ -1,6 +1,6 @@
 //! The two ways to fail: bytes that are no receipt, and a receipt that is refused.
 
-use kvsev_merkle::ProofError;
+use kvsev_tree::ProofError;
 use snp_verify::{InputError, VerifyError};
 
 /// The bytes are not the encoding of a receipt, or of a signed head.

@@ -29,24 +29,18 @@
 mod checker;
 mod codec;
 mod error;
-mod head;
-#[doc(hidden)]
-pub mod issue;
 mod receipt;
 mod releases;
 mod verified;
 
 pub use checker::Checker;
 pub use error::{DecodeError, Refusal};
-pub use head::{Head, ParseHeadError};
-pub use kvsev_merkle::{ProofError, Root};
+pub use kvsev_tree::{ProofError, Root};
+pub use kvsev_wire::{Head, MAX_EARLIER_HEADS, ParseHeadError};
 pub use receipt::{Receipt, SignedHead};
 pub use releases::release_measurements;
 pub use snp_verify::{Crl, Policy, VerifiedReport};
 pub use verified::{VerifiedHead, VerifiedReceipt};
-
-/// The most earlier heads that a store keeps, and that a receipt carries.
-pub const MAX_EARLIER_HEADS: usize = 1 << 15;
 
 /// No encoded [`SignedHead`] is longer.
 pub const MAX_SIGNED_HEAD_LEN: usize = 5 << 20;

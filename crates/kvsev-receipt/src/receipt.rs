@@ -4,11 +4,11 @@ use std::fmt;
 
 use auth_protocol::ReportKeys;
 use ed25519_dalek::{Signature, VerifyingKey};
-use kvsev_merkle::Proof;
+use kvsev_tree::Proof;
+use kvsev_wire::issue::{Digest, Parts, joint_nonce, request_digest};
 
+use crate::Head;
 use crate::error::{Refusal, require};
-use crate::head::Head;
-use crate::issue::{Digest, Parts, joint_nonce, request_digest};
 
 /// An Auth VM's signature over a head, the evidence for its key, and some earlier heads.
 ///
@@ -28,6 +28,13 @@ pub struct Receipt {
 }
 
 impl SignedHead {
+    /// How a store answers a request for a head, if the parts bear it out. Others [decode](Self::decode) one.
+    pub fn from_parts(parts: Parts, nonce: &[u8; 32]) -> Result<Self, Refusal> {
+        let signed = Self(Box::new(parts));
+        signed.check_links(&request_digest(nonce, None))?;
+        Ok(signed)
+    }
+
     /// The head, for which nothing vouches yet.
     pub fn unverified_head(&self) -> Head {
         self.0.head
@@ -46,7 +53,7 @@ impl SignedHead {
         require(report.host_data == origin.host_data(), Refusal::HostData)?;
         require(head.store_id() == origin.store_id(), Refusal::Owner)?;
 
-        let statement = head.0.statement(&joint_nonce(request, path));
+        let statement = head.as_ref().statement(&joint_nonce(request, path));
         VerifyingKey::from_bytes(&ReportKeys::from(report.report_data).signing)
             .and_then(|key| key.verify_strict(&statement, &Signature::from_bytes(signature)))
             .map_err(|_| Refusal::Signature)?;
@@ -60,13 +67,32 @@ impl SignedHead {
 /// The owner writes a line's first head, so a matching hash alone would let epochs jump.
 fn follows(earlier: &Head, later: &Head) -> bool {
     let expected = match later.line() == earlier.line() {
-        true => earlier.0.renewed(later.0.root),
-        false => earlier.0.reopened(),
+        true => earlier.as_ref().renewed(later.as_ref().root),
+        false => earlier.as_ref().reopened(),
     };
-    expected == Some(later.0)
+    expected == Some(*later.as_ref())
 }
 
 impl Receipt {
+    /// How a store answers a request for a receipt, if the parts bear it out, and whether the key is
+    /// absent. Others [decode](Self::decode) one.
+    pub fn from_parts(
+        parts: Parts,
+        nonce: [u8; 32],
+        key: Vec<u8>,
+        proof: Proof,
+    ) -> Result<(Self, bool), Refusal> {
+        let signed = SignedHead(Box::new(parts));
+        let receipt = Self {
+            nonce,
+            key,
+            proof,
+            signed,
+        };
+        let is_absent = receipt.check_links()?.is_none();
+        Ok((receipt, is_absent))
+    }
+
     /// The key that the receipt claims to be about.
     pub fn unverified_key(&self) -> &[u8] {
         &self.key

@@ -4,8 +4,8 @@ use std::fmt;
 
 use snp_verify::VerifiedReport;
 
+use crate::Head;
 use crate::error::{Refusal, require};
-use crate::head::Head;
 
 /// A head that an attested Auth VM of the expected store held after the nonce was drawn.
 #[derive(Clone, Debug)]

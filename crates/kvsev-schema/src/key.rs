@@ -36,17 +36,14 @@ impl<K, Q: EncodePrefix<K> + ?Sized> Prefix<K> for Q {}
 mod sealed {
     pub trait Decode: Sized {
         /// Takes one key off the front of `bytes`.
-        #[doc(hidden)]
         fn decode(bytes: &mut &[u8]) -> Option<Self>;
     }
 
     pub trait Encode<K> {
-        #[doc(hidden)]
         fn encode(&self, out: &mut Vec<u8>);
     }
 
     pub trait EncodePrefix<K> {
-        #[doc(hidden)]
         fn encode_prefix(&self, out: &mut Vec<u8>);
     }
 }

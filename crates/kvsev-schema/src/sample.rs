@@ -61,7 +61,7 @@ impl Sample {
 
     /// The error for a key of another type.
     pub fn refusal(&self, foreign: &[u8]) -> Undecodable {
-        Undecodable::key(self.map, foreign)
+        crate::undecodable_key(self.map, foreign)
     }
 
     /// The ranges that begin with any key which agrees with this one up to a field, and then has a

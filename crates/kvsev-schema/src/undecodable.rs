@@ -13,22 +13,22 @@ pub struct Undecodable {
 }
 
 impl Undecodable {
-    #[doc(hidden)]
-    pub fn new(map: &'static str, stored_key: &[u8], reason: String) -> Self {
-        Self {
-            map,
-            stored_key: stored_key.to_vec(),
-            reason,
-        }
-    }
-
-    #[doc(hidden)]
-    pub fn key(map: &'static str, stored_key: &[u8]) -> Self {
-        Self::new(map, stored_key, "its key is of another type".into())
-    }
-
     /// The pair's key in the store, by which `Store::get` and `Store::remove` reach it.
     pub fn stored_key(&self) -> &[u8] {
         &self.stored_key
     }
+}
+
+/// The pair at `stored_key` does not have the types of `map`.
+pub fn undecodable(map: &'static str, stored_key: &[u8], reason: String) -> Undecodable {
+    Undecodable {
+        map,
+        stored_key: stored_key.to_vec(),
+        reason,
+    }
+}
+
+/// The same, where its key is at fault.
+pub fn undecodable_key(map: &'static str, stored_key: &[u8]) -> Undecodable {
+    undecodable(map, stored_key, "its key is of another type".into())
 }

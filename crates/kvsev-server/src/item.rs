@@ -2,9 +2,9 @@
 //!
 //! An item lies under its own key. Its record is its data, followed by a [`Trailer`].
 
-pub(crate) use kvsev_client::wire::MAX_KEY_LEN;
-use kvsev_client::wire::Trailer;
-use kvsev_tiered::Locator;
+use kvsev_tiering::Locator;
+pub(crate) use kvsev_wire::attested::MAX_KEY_LEN;
+use kvsev_wire::attested::Trailer;
 use smallvec::SmallVec;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};

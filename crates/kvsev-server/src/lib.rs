@@ -34,7 +34,7 @@ mod connection;
 mod errands;
 mod error;
 #[cfg(fuzzing)]
-#[doc(hidden)]
+#[allow(missing_docs)]
 pub mod fuzzing;
 mod held;
 mod http;
@@ -54,19 +54,15 @@ mod tier_file;
 mod tls;
 mod trimming;
 
-#[doc(hidden)]
 pub use crate::attested::Evidence;
 pub use crate::attested::{Attester, Secrets, WaitingServer};
 pub use crate::config::{ClientCertificates, Config, Endpoint, Protocol};
 pub use crate::error::{StartError, TlsError};
-#[doc(hidden)]
 pub use crate::protocol::VERSION;
-#[doc(hidden)]
 pub use crate::server::MOST_VMS;
 pub use crate::server::{Handle, Prepared, Server};
 pub use crate::standby::Standby;
 #[cfg(feature = "danger-tamper")]
-#[doc(hidden)]
 pub use crate::tamper::{DangerTamper, Target};
 pub use crate::tier_file::{NewTier, TierFile, annex_of};
 pub use crate::tls::TlsFiles;

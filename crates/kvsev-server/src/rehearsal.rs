@@ -1,7 +1,8 @@
 //! Finds what would refuse a start before the store is opened, since opening takes it over from any
 //! copy that is running.
 
-use kvsev::Contents;
+use kvsev_shell::Contents;
+use kvsev_tiering::TierInsides;
 
 use crate::cache::Inventory;
 use crate::clock::Clock;

@@ -105,18 +105,18 @@ impl Standby {
     }
 
     fn step(&mut self) -> Result<Option<Store>, StartError> {
-        let mut count = |contents: &kvsev::Contents<'_>| {
+        let mut count = |contents: &kvsev_shell::Contents<'_>| {
             let (last, now) = (self.inventory.take(), Clock::start().now());
             self.inventory = Some(Inventory::follow(last, contents, &self.config, now)?);
             Ok(())
         };
         if let Some(following) = &mut self.following {
-            return following.poll_if(count);
+            return kvsev_shell::poll_if(following, count);
         }
         if self.status.0.lock().1.is_some() {
             thread::sleep(PAUSE);
         }
-        self.following = Some(self.builder.clone().standby_if(&mut count)?);
+        self.following = Some(kvsev_shell::standby_if(self.builder.clone(), &mut count)?);
         Ok(None)
     }
 

@@ -3,8 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use kvsev::{Annex, Builder, Contents, Head, Store};
-use kvsev_tiered::{OpenError, Tier};
+use kvsev::{Builder, Head, Store};
+use kvsev_shell::{Annex, Contents};
+use kvsev_tiering::TierInsides;
+use kvsev_tiering::{OpenError, Tier};
 
 use crate::error::StartError;
 use crate::item::Item;
@@ -64,7 +66,7 @@ impl TierFile {
     }
 
     fn nest(&self, builder: &Builder) -> Result<Nest, StartError> {
-        let nest = Nest::new(&self.path, &builder.named_directory()?);
+        let nest = Nest::new(&self.path, &kvsev_shell::named_directory(builder)?);
         nest.map_err(OpenError::from).map_err(self.blame())
     }
 
@@ -79,7 +81,7 @@ impl TierFile {
 
     pub(crate) fn blame(&self) -> impl FnOnce(OpenError) -> StartError {
         |error| match error {
-            OpenError::Index(kvsev_tiered::Error::Index(error)) => error.into(),
+            OpenError::Index(kvsev_tiering::Error::Index(error)) => error.into(),
             error => StartError::Tier(self.path.clone(), Box::new(error)),
         }
     }

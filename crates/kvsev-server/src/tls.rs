@@ -110,7 +110,7 @@ impl TlsFiles {
             if self.key == self.chain {
                 return Err(unusable(&self.key, "a vault's key needs a file of its own"));
             }
-            files::check_private(&self.key).map_err(|error| unusable(&self.key, error))?;
+            kvsev_pem::check_private(&self.key).map_err(|error| unusable(&self.key, error))?;
             let key = files::read(&self.key, |bytes| Ok(vault.import_pem(bytes)));
             let key = key.map_err(|error| unreadable(&self.key, error))?;
             let key = key.and_then(kvsev_vault::Key::into_signing_key);

@@ -16,25 +16,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
-mod compaction;
-mod entry;
-mod error;
-mod plain;
-mod prefetch;
-mod sealed;
-mod secret;
-mod store;
-mod tier;
-
-#[doc(hidden)]
-pub use crate::compaction::Pass;
-#[doc(hidden)]
-pub use crate::entry::Locator;
-pub use crate::entry::MAX_INLINE_LEN;
-pub use crate::error::{Error, OpenError};
-pub use crate::store::TieredStore;
-#[doc(hidden)]
-pub use crate::tier::{Fault, OpenTier, Owner};
-pub use crate::tier::{Stats, Tier};
+pub use kvsev_tiering::{Error, MAX_INLINE_LEN, OpenError, Stats, Tier, TieredStore};

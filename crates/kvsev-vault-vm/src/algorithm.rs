@@ -58,8 +58,7 @@ impl Algorithm {
     }
 
     /// The algorithm that has this number in messages and wrapped keys.
-    #[doc(hidden)]
-    pub fn from_code(code: u8) -> Option<Self> {
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
         Self::ALL.iter().copied().find(|&it| it as u8 == code)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It does no I/O, so it also runs as a library.
 //!
-//! **This is a part of `kvsev-vault`, which is the crate to use: any release may change what is here.**
+//! **This crate is internal to KVSEV, and any release may change it.** Use `kvsev-vault`.
 
 #![no_std]
 #![deny(unsafe_code)]

@@ -72,7 +72,6 @@ impl Error {
     }
 }
 
-#[doc(hidden)]
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {

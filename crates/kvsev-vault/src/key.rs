@@ -26,7 +26,9 @@ impl Key {
             guest,
             vault,
             handle: key.handle.get(),
-            algorithm: Algorithm::from_code(key.algorithm).ok_or(Error::Tampered)?,
+            algorithm: (Algorithm::ALL.iter().copied())
+                .find(|&it| it as u8 == key.algorithm)
+                .ok_or(Error::Tampered)?,
             public: key.public,
         })
     }

@@ -32,115 +32,29 @@
 //!   [`Builder::connect`] or [`Builder::host`].
 //! - `serde` adds the module `typed`: maps with typed keys and values.
 //! - `test-kit` adds the module `testing`: faults on cue, for your own tests and no other build.
-//! - `danger-tamper` is for KVSEV's own tests. Like all that these pages hide, any release may
-//!   change it.
+//! - `danger-tamper` is for KVSEV's own tests. Any release may change what it adds.
 //! - `tls` reaches a host daemon at a `tls:` address.
 
 #![forbid(unsafe_code)]
 
-// Each group is a layer, and uses only those before it. CI checks that.
-mod head;
-
-mod error;
-
-mod bell;
-mod bucket;
-mod clock;
-mod entropy;
-mod lag;
-mod latch;
-mod pending;
-
-mod alarm;
-mod annex;
-mod feed;
-mod owner_key;
-mod scatter;
-mod stats;
-mod witness;
-
-mod auth_vms;
-mod batch;
-mod scrub;
-
-mod disk;
-mod protection;
-mod version;
-
-mod objects;
-
-mod durable;
-mod read;
-
-pub mod scan;
-
-mod write;
-
-mod upkeep;
-
-mod store;
-
-mod builder;
-#[cfg(feature = "danger-tamper")]
-mod tamper;
-#[cfg(feature = "serde")]
-pub mod typed;
-
-#[cfg(feature = "test-kit")]
-pub mod testing;
-
-pub use auth_protocol::{Refusal, owner::BadReply};
-pub use kvsev_core::{Damage, open::Authority, write::MAX_BATCH_LEN};
-pub use kvsev_merkle::{MAX_KEY_LEN, MAX_VALUE_LEN, Proof, ProofError, RangeProof, Root};
-pub use kvsev_receipt::{self as receipt, Checker, Receipt, SignedHead};
-#[cfg(feature = "tls")]
-pub use snp_host_client::{
-    Credentials as HostCredentials, CredentialsError as HostCredentialsError,
-};
-pub use snp_mailbox::{self as host, Guest, Host, HostError, HostInfo, LaunchSpec, Platform, Pool};
-pub use snp_verify::{self as verify, Crl, Policy, VcekSource};
-
-pub use crate::auth_vms::auth_vm_measurement;
-pub use crate::batch::Batch;
-pub use crate::bucket::Bucket;
-pub use crate::builder::{Builder, Standby};
-#[cfg(fuzzing)]
-#[doc(hidden)]
-pub use crate::disk::fuzzing;
-#[cfg(feature = "danger-tamper")]
-#[doc(hidden)]
-pub use crate::disk::{Disk, DiskFile};
-pub use crate::durable::Inspection;
-#[doc(hidden)]
-pub use crate::entropy::fresh as fresh_bytes;
-pub use crate::error::{
-    AuthVmLost, BadInput, Cause, Error, FileError, FileProblem, IndeterminateWrite, Lagged,
-    OpenError, Opened, Outcome, Remedy, StartError, Superseded, WitnessError,
-};
-pub use crate::feed::WATCH_BUFFER;
-pub use crate::head::{Head, ParseHeadError};
-pub use crate::lag::Lag;
-pub use crate::owner_key::{OwnerKey, ParseOwnerKeyError};
-pub use crate::pending::Pending;
-pub use crate::protection::Protection;
-pub use crate::scan::KeyRange;
-pub use crate::scrub::Scrub;
-pub use crate::stats::Stats;
-pub use crate::store::{
-    Acknowledge, AsyncRange, AsyncStore, AsyncView, AsyncWatch, Changes, Mismatch, Range, Repair,
-    Store, View, Watch,
-};
-pub use crate::witness::{Bid, Occupant, Seat, Testimony, Witness, WitnessRecord};
-pub use crate::write::Transaction;
-#[doc(hidden)]
-pub use crate::{
-    annex::{Annex, NewAnnex},
-    disk::BackupFile,
-    durable::Contents,
-    read::Heard,
-    store::Look,
-};
-#[doc(hidden)]
-pub use kvsev_merkle::{Hint, Hints};
 #[cfg(feature = "embedded-host")]
-pub use snp_verify::files::LocalVceks;
+pub use kvsev_shell::LocalVceks;
+#[cfg(feature = "test-kit")]
+pub use kvsev_shell::testing;
+#[cfg(feature = "serde")]
+pub use kvsev_shell::typed;
+pub use kvsev_shell::{
+    Acknowledge, AsyncRange, AsyncStore, AsyncView, AsyncWatch, AuthVmLost, Authority, BadInput,
+    BadReply, Batch, Bid, Bucket, Builder, Cause, Changes, Checker, Crl, Damage, Error, FileError,
+    FileProblem, Guest, Head, Host, HostError, HostInfo, IndeterminateWrite, Inspection, KeyRange,
+    Lag, Lagged, LaunchSpec, MAX_BATCH_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Mismatch, Occupant,
+    OpenError, Opened, Outcome, OwnerKey, ParseHeadError, ParseOwnerKeyError, Pending, Platform,
+    Policy, Pool, Proof, ProofError, Protection, Range, RangeProof, Receipt, Refusal, Remedy,
+    Repair, Root, Scrub, Seat, SignedHead, Standby, StartError, Stats, Store, Superseded,
+    Testimony, Transaction, VcekSource, View, WATCH_BUFFER, Watch, Witness, WitnessError,
+    WitnessRecord, auth_vm_measurement, host, receipt, scan, verify,
+};
+#[cfg(feature = "danger-tamper")]
+pub use kvsev_shell::{Disk, DiskFile};
+#[cfg(feature = "tls")]
+pub use kvsev_shell::{HostCredentials, HostCredentialsError};

@@ -46,7 +46,6 @@ pub enum PageType {
 impl PageType {
     /// The pieces whose concatenation is hashed for this page, or `None` if only its type and
     /// address are measured.
-    #[doc(hidden)]
     pub fn measured_bytes(self, contents: &[u8; PAGE_SIZE]) -> Option<[&[u8]; 3]> {
         match self {
             Self::Normal => Some([contents, &[], &[]]),
@@ -65,7 +64,6 @@ impl PageType {
 /// [`LaunchDigest`] builds these. The software SP hashes them with another library.
 #[derive(Clone, Debug, IntoBytes, Immutable)]
 #[repr(C)]
-#[doc(hidden)]
 pub struct PageInfo {
     previous: [u8; 48],
     contents: [u8; 48],

@@ -42,7 +42,6 @@ pub const HEADER_LEN: usize = size_of::<Header>();
 const MAX_PAYLOAD: usize = PAGE_SIZE - HEADER_LEN;
 
 /// The version of every payload in this module.
-#[doc(hidden)]
 pub const MESSAGE_VERSION: u8 = 1;
 
 const AES_256_GCM: u8 = 1;
@@ -92,7 +91,6 @@ pub enum MessageError {
 /// The clear part of a message. Nothing in it can be believed before the message is opened.
 #[derive(Clone, Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
-#[doc(hidden)]
 pub struct Header {
     tag: [u8; 16],
     unused_tag: [u8; 16],
@@ -215,7 +213,6 @@ pub fn open<'a>(
 /// Like [`open`], for the Secure Processor's side, which does not know what it will be asked.
 ///
 /// The caller must check the header's sequence number, or it will accept a replay.
-#[doc(hidden)]
 #[cfg(feature = "seal")]
 pub fn open_any<'a>(
     vmpck: &[u8; 32],

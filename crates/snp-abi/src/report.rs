@@ -47,7 +47,6 @@ pub struct Report {
     /// Read through [`Self::author_key_en`], [`Self::mask_chip_key`] and [`Self::signing_key`].
     pub key_info: U32,
     /// Zero.
-    #[doc(hidden)]
     pub reserved_4c: [u8; 4],
     /// Chosen by the guest for this report.
     pub report_data: [u8; 64],
@@ -72,7 +71,6 @@ pub struct Report {
     /// The CPUID stepping, from version 3.
     pub cpuid_step: u8,
     /// Zero.
-    #[doc(hidden)]
     pub reserved_18b: [u8; 21],
     /// Names the chip. Zero if the host masks it.
     pub chip_id: [u8; 64],
@@ -89,7 +87,6 @@ pub struct Report {
     /// The mitigations verified now, from version 5.
     pub current_mit_vector: U64,
     /// Zero, but for the [extended TCBs](Self::extended_tcbs).
-    #[doc(hidden)]
     pub reserved_208: [u8; 152],
     /// Covers [`Self::signed_bytes`].
     pub signature: Signature,
@@ -178,7 +175,6 @@ pub struct FirmwareVersion {
     /// The ABI's major version.
     pub major: u8,
     /// Zero.
-    #[doc(hidden)]
     pub reserved: u8,
 }
 
@@ -215,7 +211,6 @@ pub struct Signature {
     /// Little-endian, padded with zeros.
     pub s: [u8; 72],
     /// Zero.
-    #[doc(hidden)]
     pub reserved: [u8; 368],
 }
 

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use snp_host_client::{KeptGuest, RemoteHost, boot_id};
+use snp_host_client::{KeptGuest, RemoteHost};
 use snp_mailbox::{Host, HostInfo, LaunchSpec, Platform};
+use snp_transport::boot_id;
 use snp_verify::{GuestPolicy, Report, VcekSource};
 
 use crate::clock::Machine;

@@ -1,5 +1,7 @@
 //! Chooses a host for tiny guests, and decides whether to believe them.
 //!
+//! **This crate is internal to KVSEV, and any release may change it.** Use `kvsev` or `kvsev-vault`.
+//!
 //! [`Settings::attach`] finds the host. The [`Attached`] that it returns says how to launch a guest
 //! there, judges each guest's report, and says what this process's [`Clock`] is worth beside it.
 //!
@@ -29,11 +31,9 @@ mod trust;
 pub use attached::Attached;
 pub use clock::Clock;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-#[doc(hidden)]
 pub use clock::cpu::read_counter;
 pub use daemon::Daemon;
 pub use error::Error;
-#[doc(hidden)]
 pub use exit::at_exit;
 pub use settings::{Choice, Program, Settings};
 pub use trust::Verdict;

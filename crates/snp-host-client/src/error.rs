@@ -6,8 +6,9 @@ use snp_mailbox::{
     HostError,
     wire::{Refusal, WireError},
 };
+use snp_transport::ChannelError;
 
-use crate::{Address, transport::ChannelError};
+use crate::Address;
 
 /// Why [`RemoteHost::connect`](crate::RemoteHost::connect) failed.
 #[derive(Debug, thiserror::Error)]

@@ -6,12 +6,9 @@ use snp_mailbox::{
     HostError,
     wire::{Fingerprint, Id, MAX_FRAME, Operation, Outcome, Reply, Request, WireError},
 };
+use snp_transport::{Channel, ChannelError, Deadline};
 
-use crate::{
-    error::Fault,
-    link::Link,
-    transport::{Channel, ChannelError, Deadline},
-};
+use crate::{error::Fault, link::Link};
 
 /// The milliseconds before each retry. A daemon that fails them all is not worth the whole deadline.
 const PAUSES: [u64; 6] = [0, 1, 4, 16, 64, 256];

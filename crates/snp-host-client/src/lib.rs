@@ -14,28 +14,20 @@
 
 #![forbid(unsafe_code)]
 
-mod address;
-mod boot_id;
-#[cfg(feature = "tls")]
-mod credentials;
 mod error;
 mod exchange;
 mod heartbeat;
 mod link;
 mod options;
 mod remote;
-#[doc(hidden)]
-pub mod transport;
 
-pub use address::{Address, AddressError};
-#[doc(hidden)]
-pub use boot_id::boot_id;
-#[cfg(feature = "tls")]
-pub use credentials::{Credentials, CredentialsError};
 pub use error::ConnectError;
 pub use options::Options;
 pub use remote::{KeptGuest, RemoteHost};
 #[doc(inline)]
 pub use snp_mailbox::wire::{LastingClient, LastingName, Limit, Refusal, WireError};
 #[doc(inline)]
-pub use transport::ChannelError;
+pub use snp_transport::{Address, AddressError, ChannelError};
+#[cfg(feature = "tls")]
+#[doc(inline)]
+pub use snp_transport::{Credentials, CredentialsError};

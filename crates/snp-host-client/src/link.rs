@@ -7,12 +7,9 @@ use std::{
 
 use parking_lot::Mutex;
 use snp_mailbox::wire::{Hello, Id, MAX_HELLO, Welcome};
+use snp_transport::{Channel, ChannelError, Deadline, Dialer};
 
-use crate::{
-    Address,
-    error::Fault,
-    transport::{Channel, ChannelError, Deadline, Dialer},
-};
+use crate::{Address, error::Fault};
 
 /// One client's way to a daemon. No lock is held during I/O.
 ///

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use snp_mailbox::wire::{Hello, Holder, Token};
+use snp_transport::Dialer;
 
-use crate::{Address, ConnectError, KeptGuest, RemoteHost, link::Link, transport::Dialer};
+use crate::{Address, ConnectError, KeptGuest, RemoteHost, link::Link};
 
 /// The settings of a [`RemoteHost`], from [`RemoteHost::options`].
 #[derive(Clone, Debug)]

@@ -14,11 +14,9 @@ use snp_mailbox::{
     Guest, Host, HostError, HostInfo, LaunchSpec, Pool,
     wire::{Id, Kept, LastingClient, LastingName, MAX_KEPT, Operation, Outcome, Refusal, Token},
 };
+use snp_transport::Deadline;
 
-use crate::{
-    Address, ConnectError, Options, exchange::Exchange, heartbeat::Heartbeat, link::Link,
-    transport::Deadline,
-};
+use crate::{Address, ConnectError, Options, exchange::Exchange, heartbeat::Heartbeat, link::Link};
 
 /// The longest that a drop waits for the daemon.
 const DROP_PATIENCE: Duration = Duration::from_secs(1);

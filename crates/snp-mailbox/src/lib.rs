@@ -29,7 +29,7 @@ pub use snp_payload::{
     BadRange, Launch, MAX_MESSAGE, MAX_PARAMETERS, Payload, Shared, SpPort, SpUnavailable,
 };
 #[cfg(feature = "host")]
-#[doc(hidden)]
+#[doc(inline)]
 pub use snp_wire as wire;
 #[cfg(feature = "host")]
 #[doc(inline)]

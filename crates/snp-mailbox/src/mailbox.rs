@@ -18,7 +18,6 @@ const WORD: usize = size_of::<u64>();
 pub const GREETING: u32 = 1;
 
 /// The longest message that travels in the same cache line as its header.
-#[doc(hidden)]
 pub const SHORT_MESSAGE: usize = 64 - offset_of!(Slot, body);
 
 /// Four shared pages. Any contents are valid, and they start as zeros.
@@ -110,7 +109,6 @@ impl Mailbox {
 }
 
 /// The guest's side, which is for `snp-guest`.
-#[doc(hidden)]
 impl Mailbox {
     /// Reads the header of the latest request.
     #[inline]

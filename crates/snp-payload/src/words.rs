@@ -17,6 +17,7 @@ pub fn store(shared: &[AtomicU64], bytes: &[u8]) {
     }
 }
 
+/// Fills `bytes` from the first words.
 #[inline]
 pub fn load(shared: &[AtomicU64], bytes: &mut [u8]) {
     let (whole, rest) = bytes.as_chunks_mut();

@@ -4,7 +4,7 @@
 //! the client sends one [`Request`] at a time, and the daemon answers each with a [`Reply`].
 //! Every message has one encoding, and integers are little-endian.
 //!
-//! This crate is internal. Clients use `snp-host-client`, and `snp-mailbox` exports the terms that hosts share.
+//! **This crate is internal to KVSEV, and any release may change it.** Use `snp-mailbox`, which exports it as `wire`.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -9,8 +9,8 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
-use snp_host_client::transport::Stream;
 use snp_mailbox::wire::{Limit, Refusal};
+use snp_transport::Stream;
 
 use super::{
     Options, Peer,

@@ -10,11 +10,11 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use snp_host_client::transport::Deadline;
 use snp_mailbox::{
     Host, LaunchSpec,
     wire::{Hello, Limit, MAX_KEPT, Outcome, Refusal, Reply, Token},
 };
+use snp_transport::Deadline;
 
 use super::{
     AuditLog, Limits, Options, Peer, RevokedKeys,

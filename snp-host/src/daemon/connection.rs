@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use snp_host_client::transport::{Channel, ChannelError, Deadline, Stream};
 use snp_mailbox::{
     HostError,
     wire::{
@@ -10,6 +9,7 @@ use snp_mailbox::{
         WireError,
     },
 };
+use snp_transport::{Channel, ChannelError, Deadline, Stream};
 
 use super::{AuditLog, Peer, clients::Clients};
 

@@ -5,7 +5,6 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
 };
 
-use snp_host_client::transport;
 use socket2::{SockAddr, Socket, Type};
 
 use super::{Address, ListenError, Options, Peer, socket::SocketFile};
@@ -42,7 +41,7 @@ impl Listener {
             Address::Vsock { .. } if options.vms.as_ref().is_some_and(Vec::is_empty) => {
                 return Err(ListenError::NoVms(address.clone()));
             }
-            Address::Vsock { cid, port } => transport::vsock_address(*cid, *port)
+            Address::Vsock { cid, port } => snp_transport::vsock_address(*cid, *port)
                 .and_then(|local| listen(&local))
                 .map(|socket| (socket, address.clone())),
             #[cfg(feature = "tls")]

@@ -20,7 +20,6 @@ impl Peer {
     /// The peer whose certificate has this SubjectPublicKeyInfo.
     ///
     /// The whole certificate would not do: anyone can rewrite an ECDSA signature into a second one.
-    #[doc(hidden)]
     pub fn with_key(der: &[u8]) -> Self {
         Self::Key(Sha256::digest(der).into())
     }

@@ -9,10 +9,8 @@ use std::{
     time::Duration,
 };
 
-use snp_host_client::{
-    Address,
-    transport::{self, Deadline},
-};
+use snp_host_client::Address;
+use snp_transport::Deadline;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::listener::BACKLOG;
@@ -142,7 +140,7 @@ fn remove_if_stale(path: &Path) -> Result<(), ListenError> {
         Ok(file) if !file.file_type().is_socket() => {
             return Err(ListenError::NotASocket(path.into()));
         }
-        Ok(_) => match transport::connect_unix(path, Deadline::after(PROBE_PATIENCE)) {
+        Ok(_) => match snp_transport::connect_unix(path, Deadline::after(PROBE_PATIENCE)) {
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),
             Err(error) if error.kind() != ErrorKind::TimedOut => Err(error),
             _ => return Err(ListenError::InUse(path.into())),

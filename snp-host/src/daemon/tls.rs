@@ -10,11 +10,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use snp_host_client::{
-    Credentials,
-    transport::{self, Deadline, Stream, TlsStream},
-};
+use snp_host_client::Credentials;
 use snp_mailbox::wire::Limit;
+use snp_transport::{Deadline, Stream, TlsStream};
 use socket2::Socket;
 
 use super::{
@@ -48,7 +46,7 @@ impl Porch {
 
     pub(super) fn enter(&self, socket: &Socket, from: IpAddr) -> io::Result<Permit<IpAddr>> {
         let place = self.places.acquire(network_of(from));
-        transport::tune_tcp(socket)?;
+        snp_transport::tune_tcp(socket)?;
         place.map_err(io::Error::other)
     }
 

@@ -394,7 +394,7 @@ fn a_moved_store_keeps_its_id_and_its_heads_and_old_receipts_verify() {
     let elsewhere = Store::builder().simulated().owner_key(site.key.clone());
     let store = (elsewhere.directory(site.data()).expect_head(last).build()).unwrap();
     let head = store.head().unwrap();
-    assert_eq!(head.0, last.0.reopened().unwrap());
+    assert_eq!(*head.as_ref(), last.as_ref().reopened().unwrap());
     let check = |receipt, pin| {
         let policy = Policy::standard().danger().trust_test_root_sha256(pin);
         let checker = Checker::new(site.key.store_id()).policy(policy);

@@ -115,7 +115,7 @@ fn a_refused_opening_disturbs_no_running_store() {
             let forgotten = site.copy("forgotten", site.on_daemon(&site.address()));
             assert_eq!(refusal(forgotten.build()), OpenError::NoWitness);
         }
-        let vetoed = current.build_if(|_| Err(Error::Closed));
+        let vetoed = kvsev_shell::build_if(current, |_| Err(Error::Closed));
         assert!(matches!(vetoed, Err(Error::Closed)));
         goes_on(&store);
     }

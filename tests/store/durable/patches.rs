@@ -1,6 +1,7 @@
 //! Log records that keep the start of a key's old value.
 
 use kvsev::{Batch, Repair, Store};
+use kvsev_shell::InspectionInsides;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 

@@ -6,7 +6,7 @@ use std::thread;
 use futures_lite::future::block_on;
 use kvsev::Authority::NamedHead;
 use kvsev::{BadInput, Batch, Error, FileProblem, OpenError, Repair, Store};
-use kvsev_merkle::RegionKind;
+use kvsev_tree::RegionKind;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 

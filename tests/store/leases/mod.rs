@@ -21,7 +21,7 @@ use crate::support::{simulated_host, text};
 use crate::witness::Register;
 
 #[test]
-fn leases_are_on_only_where_the_counter_is_as_good_as_the_anchor() {
+fn leases_are_on_only_where_the_counter_is_as_good_as_the_auth_vm() {
     let folder = tempfile::tempdir().unwrap();
     let address = |name: &str| format!("unix:{}/{name}", folder.path().display());
     let serve = |host: Arc<dyn Host>, name| Daemon::start(host, &address(name).parse().unwrap());

@@ -73,7 +73,7 @@ pub(super) fn open_store(
             config.tier.iter().try_for_each(TierFile::check_new)?;
             return builder.create().map_err(explain);
         }
-        let opened = builder.build_if(|contents| anyhow::Ok(config.admit(contents)?));
+        let opened = kvsev_shell::build_if(builder, |contents| anyhow::Ok(config.admit(contents)?));
         opened.map_err(|error| error.downcast().map_or_else(|other| other, explain))
     })
 }

@@ -13,7 +13,8 @@ use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Context, anyhow};
-use kvsev::{BackupFile, Builder, Error, FileProblem, OpenError, Store, Witness, WitnessError};
+use kvsev::{Builder, Error, FileProblem, OpenError, Store, Witness, WitnessError};
+use kvsev_shell::{BackupFile, InspectionInsides};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use kvsev::{Error, FileError, Head, Inspection, Repair, Scrub, Store};
+use kvsev_shell::{InspectionInsides, StoreInsides};
 
 use crate::UNUSABLE;
 use crate::verify::print;

@@ -32,14 +32,12 @@ use auth_protocol::owner::{NewLine, OwnerKey};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use sha2::{Digest, Sha256};
 use snp_host::LocalHost;
-use snp_host_client::{
-    Address, RemoteHost,
-    transport::{Channel, Deadline, connect_unix},
-};
+use snp_host_client::{Address, RemoteHost};
 use snp_mailbox::wire::{
     Hello, Id, Limit, MAX_FRAME, Operation, Outcome, Refusal, Reply, Request, Token, Welcome, frame,
 };
 use snp_mailbox::{Guest, Host, HostError, LaunchSpec, Platform};
+use snp_transport::{Channel, Deadline, connect_unix};
 use tempfile::TempDir;
 
 const KVSEV: &str = env!("CARGO_BIN_EXE_kvsev");
@@ -169,7 +167,7 @@ fn assert_serves_until(signal: Signal, flags: &[&str], platform: Platform) {
     let daemon = Process::spawn(folder.path(), flags);
     let client = daemon.client();
     assert_eq!(client.info().unwrap().platform, platform);
-    let this_kernel = snp_host_client::boot_id("/".as_ref()).unwrap();
+    let this_kernel = snp_transport::boot_id("/".as_ref()).unwrap();
     assert_eq!(client.info().unwrap().boot_id, Some(this_kernel));
     for fact in [
         "listening  unix:host.sock\n",

@@ -1,8 +1,8 @@
 //! What the server's evidence binds, and whom it convinces.
 
 use kvsev::OwnerKey;
-use kvsev_client::wire::{Reply, Request, Stage};
 use kvsev_client::{Client, Crl, Error, Policy, Refusal, VcekSource};
+use kvsev_wire::attested::{Reply, Request, Stage};
 use rustls::version::{TLS12, TLS13};
 use snp_verify::files::Folder;
 use snp_verify::{Check, Report, SourceError};

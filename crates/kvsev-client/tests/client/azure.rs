@@ -4,9 +4,9 @@ use std::sync::mpsc;
 use std::thread;
 
 use kvsev::OwnerKey;
-use kvsev_client::wire::{Reply, Request};
 use kvsev_client::{Builder, Client, Error, Identity, Policy};
 use kvsev_server::{Attester, WaitingServer};
+use kvsev_wire::attested::{Reply, Request};
 use rustls::version::TLS13;
 use snp_verify::Check;
 use snp_verify::files::Folder;

@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use kvsev::{Acknowledge, OwnerKey};
-use kvsev_client::wire::{Reply, Request};
 use kvsev_client::{Error, Identity, Item, Lookup};
 use kvsev_server::ClientCertificates;
+use kvsev_wire::attested::{Reply, Request};
 use rustls::version::TLS13;
 use tokio::task::JoinSet;
 

@@ -5,8 +5,8 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use kvsev_client::wire::{self, GREETING, Reply, Request, Stage};
 use kvsev_server::Attester;
+use kvsev_wire::attested::{self as wire, GREETING, Reply, Request, Stage};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 

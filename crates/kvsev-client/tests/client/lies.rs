@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use kvsev::Store;
-use kvsev_client::wire::{Reply, Request};
 use kvsev_client::{Alarm, Builder, Client, Error, Head, Refusal};
+use kvsev_wire::attested::{Reply, Request};
 
 use crate::liar::Liar;
 use crate::support::{PEM, Site, alarm, memcached, run};
@@ -37,7 +37,9 @@ fn forged(mut head: Head, own_root: bool) -> Vec<u8> {
     fake.insert("k", [&b"lie"[..], &[0; 21]].concat()).unwrap();
     let (fake_head, proofs) = fake.prove_many(&["k", ""]).unwrap();
     if own_root {
-        head.0.root = fake_head.0.root;
+        let mut fields = *head.as_ref();
+        fields.root = fake_head.as_ref().root;
+        head = fields.into();
     }
     let proofs = proofs.iter().map(|proof| proof.as_bytes()).collect();
     Reply::Proved { head, proofs }.encode()
@@ -98,8 +100,14 @@ fn a_set_that_is_proved_under_a_head_that_was_never_sealed() {
     caught_by(
         Builder::danger_check_in_background,
         async |client, liar, site| {
-            let next = site.store.head().unwrap().0.renewed([0; 32]).unwrap();
-            answer_with(liar, forged(Head(next), true));
+            let next = site
+                .store
+                .head()
+                .unwrap()
+                .as_ref()
+                .renewed([0; 32])
+                .unwrap();
+            answer_with(liar, forged(Head::from(next), true));
             client.set("k", "lie").await.unwrap();
             let found = alarm(client.verified().await);
             assert!(matches!(found, Alarm::UnsignedAnswer { .. }));

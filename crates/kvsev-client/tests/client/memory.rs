@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use kvsev::OwnerKey;
-use kvsev_client::wire::Request;
 use kvsev_client::{Alarm, Builder, Error, Head, Refusal};
+use kvsev_wire::attested::Request;
 
 use crate::liar::{Liar, Plan};
 use crate::support::{Site, alarm, run};
@@ -72,8 +72,14 @@ fn a_rollback_is_an_alarm_even_beside_an_unproved_miss() {
         let client = site.connect().await;
         assert_eq!(client.get("k").await.unwrap(), None);
         // As if another client had seen the store go further.
-        let later = site.store.head().unwrap().0.renewed([0; 32]).unwrap();
-        remember(&head_file(&site), Head(later));
+        let later = site
+            .store
+            .head()
+            .unwrap()
+            .as_ref()
+            .renewed([0; 32])
+            .unwrap();
+        remember(&head_file(&site), Head::from(later));
         let found = alarm(client.get("k").await);
         assert!(matches!(found, Alarm::Discontinuity { .. }), "{found}");
     });
@@ -149,9 +155,9 @@ fn a_head_that_another_client_remembers_meanwhile_is_kept_and_compared() {
             let signed = honest(request);
             once.call_once(|| {
                 store.insert("b", "").unwrap();
-                let mut later = store.head().unwrap();
-                later.0.root[0] ^= u8::from(forks);
-                remember(&file, later);
+                let mut later = *store.head().unwrap().as_ref();
+                later.root[0] ^= u8::from(forks);
+                remember(&file, later.into());
             });
             Some(signed)
         });

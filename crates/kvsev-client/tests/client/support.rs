@@ -4,8 +4,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use kvsev::{OwnerKey, Store};
-use kvsev_client::{Alarm, Builder, Client, Error, Policy, wire};
+use kvsev_client::{Alarm, Builder, Client, Error, Policy};
 use kvsev_server::{Attester, Config, Endpoint, Server, TlsFiles};
+use kvsev_wire::attested as wire;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use snp_verify::{Check, VerifyError};

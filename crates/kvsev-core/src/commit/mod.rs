@@ -12,7 +12,7 @@ mod swap;
 
 use auth_protocol::owner::{self, BadReply, Progress, Renewal, Request, Successor};
 use auth_protocol::{Challenge, Head, Refusal};
-use kvsev_merkle::Root;
+use kvsev_tree::Root;
 
 pub use self::swap::Swap;
 use crate::damage::{Damage, Finding};

@@ -2,7 +2,7 @@
 
 use auth_protocol::Head;
 use auth_protocol::owner::Epoch;
-use kvsev_merkle::Root;
+use kvsev_tree::Root;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::lease_record::LeaseRecord;

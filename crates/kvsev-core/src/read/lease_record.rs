@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use auth_protocol::Head;
-use kvsev_merkle::Root;
+use kvsev_tree::Root;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::believed::{Believed, Confirmed};

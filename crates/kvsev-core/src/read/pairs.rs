@@ -3,7 +3,8 @@
 use alloc::vec::Vec;
 use core::ops::Bound;
 
-use kvsev_merkle::{
+use kvsev_tree::Pinning;
+use kvsev_tree::{
     Export, Hints, Litter, Map, Page, PageLimit, Pin, Proof, ProveRangeError, RangeProof, Reading,
     Root, ScrubStep, Unconfirmed, Version,
 };
@@ -14,7 +15,7 @@ use crate::damage::Damage;
 /// The pairs, in memory that may be garbled or rolled back.
 ///
 /// ```compile_fail,E0451
-/// # fn forge(root: kvsev_merkle::Root) -> kvsev_core::read::Confirmed {
+/// # fn forge(root: kvsev_tree::Root) -> kvsev_core::read::Confirmed {
 /// kvsev_core::read::Confirmed { root, epoch: 0 }
 /// # }
 /// ```
@@ -22,7 +23,7 @@ use crate::damage::Damage;
 pub struct Pairs(pub(crate) Map);
 
 type Checked<T> = Result<T, Damage>;
-type Lookup<T> = Result<Unconfirmed<T>, kvsev_merkle::Damage>;
+type Lookup<T> = Result<Unconfirmed<T>, kvsev_tree::Damage>;
 /// The start and the end of a range of keys.
 pub type Ends<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 
@@ -64,7 +65,7 @@ impl Pairs {
     }
 
     pub fn scrub(&self, under: &Confirmed, first: u32) -> ScrubStep {
-        self.0.scrub(&under.root, first)
+        kvsev_tree::scrub(&self.0, &under.root, first)
     }
 
     pub fn memory_usage(&self) -> usize {
@@ -114,7 +115,7 @@ impl Pairs {
         Sight((&self.0).into(), under.root)
     }
 
-    /// Keeps the current version readable. See [`Map::pin`].
+    /// Keeps the current version readable. See [`Pinning::pin`].
     pub fn hold(&self, under: &Confirmed, is_limited: bool) -> Held {
         let (root, epoch, pin) = (under.root, under.epoch, self.0.pin(is_limited));
         Held { root, epoch, pin }
@@ -178,7 +179,7 @@ impl Pairs {
 
     /// See [`Hints`].
     pub fn hints(&self) -> Hints<'_> {
-        self.0.hints()
+        Hints::of(&self.0)
     }
 
     /// About how long an [`Export`] is.

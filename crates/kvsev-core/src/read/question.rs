@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use auth_protocol::owner::Confirmation;
 use auth_protocol::{Challenge, Head};
-use kvsev_merkle::Root;
+use kvsev_tree::Root;
 use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

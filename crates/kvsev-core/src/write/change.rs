@@ -2,7 +2,8 @@
 
 use alloc::boxed::Box;
 
-use kvsev_merkle::{HashedValue, Litter, Map, PrepareError, Root, Update, Write};
+use kvsev_tree::Pinning;
+use kvsev_tree::{HashedValue, Litter, Map, PrepareError, Root, Update, Write};
 
 use super::{ALTERED, Fault};
 use crate::damage::{Damage, Finding};
@@ -34,7 +35,7 @@ impl Change {
             .as_ref()
             .map_or((map, root), |it| (it, Map::empty_root()));
         let first_key = writes.first().map(|write| write.key);
-        match map.prepare_hashed(writes, hashed) {
+        match kvsev_tree::prepare_hashed(map, writes, hashed) {
             Ok(update) if update.old_root() == base => Ok(Self {
                 old_root: root,
                 update,

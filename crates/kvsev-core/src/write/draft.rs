@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use kvsev_merkle::{Root, Write};
+use kvsev_tree::{Root, Write};
 
 use super::{ALTERED, Binding, Bulletin, BulletinKey, Change, Echo, Fault, Verdict, Writes};
 use crate::read::{Ends, Pairs};

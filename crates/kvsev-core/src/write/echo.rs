@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use kvsev_merkle::digest_in_lanes;
+use kvsev_tree::digest_in_lanes;
 use sha2::{Digest, Sha256};
 
 /// A job's content, at its place in its round.

@@ -1,6 +1,6 @@
 //! How much of a new value a log can leave out, since the version before has it.
 
-use kvsev_merkle::Root;
+use kvsev_tree::Root;
 
 use crate::read::Pairs;
 

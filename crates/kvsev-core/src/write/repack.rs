@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use kvsev_merkle::{Map, Root};
+use kvsev_tree::{Map, Root};
 
 use super::change::fault_of;
 use super::{Change, Fault};
@@ -30,7 +30,7 @@ impl Default for Repack {
 impl Repack {
     /// Copies the next page, and returns whether more may follow. Each call has the same root.
     pub fn copy_page(&mut self, pairs: &Pairs, under: &Confirmed) -> Result<bool, Fault> {
-        let page = pairs.0.copy_page(self.last_key.as_deref(), &self.copy);
+        let page = kvsev_tree::copy_page(&pairs.0, self.last_key.as_deref(), &self.copy);
         let (update, last_key) = (page.map_err(|it| fault_of(it, None))?).confirm(&under.root())?;
         if update.old_root() != self.root {
             return Err(Finding::Data.into());

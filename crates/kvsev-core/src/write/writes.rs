@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use kvsev_merkle::{HashedValue, MAX_KEY_LEN, MAX_VALUE_LEN, Write, digest_in_lanes};
+use kvsev_tree::{HashedValue, MAX_KEY_LEN, MAX_VALUE_LEN, Write, digest_in_lanes};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
 

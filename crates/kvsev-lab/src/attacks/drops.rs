@@ -4,7 +4,7 @@
 //! evict the same bytes, over a bus that drops none.
 
 use anyhow::Result;
-use kvsev_merkle::RegionKind;
+use kvsev_tree::RegionKind;
 use snp_mailbox::HostError;
 
 use super::replays::keep_guests;

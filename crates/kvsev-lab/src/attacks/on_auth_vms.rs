@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use auth_protocol::owner::{Confirmation, EndOfPredecessor, Epoch, FirstEpoch, NewLine, OwnerKey};
 use auth_protocol::{Head, LineOrigin, ReportKeys};
 use ed25519_dalek::{Signature, VerifyingKey};
-use kvsev_merkle::Map;
+use kvsev_tree::Map;
 use snp_abi::message;
 use snp_mailbox::LaunchSpec;
 use zerocopy::FromBytes;

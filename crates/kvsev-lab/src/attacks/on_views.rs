@@ -2,7 +2,8 @@
 
 use anyhow::Context as _;
 use kvsev::Store;
-use kvsev_merkle::Map;
+use kvsev_tree::Map;
+use kvsev_tree::Pinning;
 
 use crate::outcome::Finding;
 use crate::stage::{KEY, NEW, Scene, Stage, Stop, judge};

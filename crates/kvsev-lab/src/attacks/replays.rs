@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use kvsev_merkle::RegionKind;
+use kvsev_tree::RegionKind;
 use snp_mailbox::HostError;
 
 use crate::machine::BLOCK;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use kvsev_core::read::Believed;
-use kvsev_merkle::{Map, RegionKind};
+use kvsev_tree::{Map, RegionKind};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};

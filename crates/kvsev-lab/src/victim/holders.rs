@@ -1,6 +1,6 @@
 //! Two places for a root that do not need a renewal, and do not survive a replay.
 
-use kvsev_merkle::{Map, Root};
+use kvsev_tree::{Map, Root};
 use zerocopy::IntoBytes;
 
 use super::line::{Link, launch_spec};

@@ -4,7 +4,7 @@ use auth_protocol::Head;
 use auth_protocol::owner::{
     Confirmation, EndOfPredecessor, Epoch, FirstEpoch, NewLine, OwnerKey, Progress, Renewal, Step,
 };
-use kvsev_merkle::{Map, Root};
+use kvsev_tree::{Map, Root};
 use snp_mailbox::{HostError, LaunchSpec};
 
 use super::weak::RootHolder;

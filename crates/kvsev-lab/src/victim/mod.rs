@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kvsev::{Builder, Policy, Store};
-use kvsev_merkle::Map;
+use kvsev_tree::Map;
 use snp_abi::policy::GuestPolicy;
 use soft_sp::SoftSp;
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use kvsev::{Range, Store, View, Watch};
-use kvsev_merkle::{Pin, RegionKind};
+use kvsev_tree::Pinning;
+use kvsev_tree::{Pin, RegionKind};
 
 use super::Objection;
 use crate::changes;
@@ -20,7 +21,7 @@ pub(crate) fn value_in(bytes: &mut [u8]) -> Option<&mut [u8]> {
 }
 
 /// The value of [`KEY`] that a write has overwritten, and that is kept for a view.
-pub(crate) fn kept_value(map: &mut kvsev_merkle::Map) -> Option<&mut [u8]> {
+pub(crate) fn kept_value(map: &mut kvsev_tree::Map) -> Option<&mut [u8]> {
     let regions = map.danger_regions().into_iter();
     let mut kept = regions.filter(|(kind, _)| *kind == RegionKind::History);
     kept.find_map(|(_, bytes)| value_in(bytes))

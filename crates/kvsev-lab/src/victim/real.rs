@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kvsev::{Builder, Error, Store};
-use kvsev_merkle::Map;
+use kvsev_tree::Map;
 
 use super::{Depth, Meddling, Objection, Victim};
 use crate::copy::MemoryCopy;

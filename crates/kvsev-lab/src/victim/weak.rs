@@ -1,6 +1,6 @@
 //! A small store over the real map, for the designs that the real store cannot be made into.
 
-use kvsev_merkle::{Map, Root, Write};
+use kvsev_tree::{Map, Root, Write};
 
 use super::{Depth, Flaw, Meddling, Objection, Victim};
 use crate::copy::MapCopy;

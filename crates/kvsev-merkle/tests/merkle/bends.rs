@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use kvsev_merkle::Root;
+use kvsev_tree::Root;
 use sha2::{Digest, Sha256};
 
 use crate::question::{About, Question};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::Unbounded;
 
-use kvsev_merkle::{Export, ExportCheck, Import, Map, PageLimit, RegionKind, Root, Write};
+use kvsev_tree::Pinning;
+use kvsev_tree::{Export, ExportCheck, Import, Map, PageLimit, RegionKind, Root, Write};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use sha2::{Digest, Sha256};
@@ -43,7 +44,7 @@ fn pairs(map: &Map, root: &Root) -> Pairs {
 fn scrub(map: &Map, root: &Root) -> (u64, Vec<Vec<u8>>, u64) {
     let (mut found, mut next) = ((0, Vec::new(), 0), Some(0));
     while let Some(first) = next {
-        let step = map.scrub(root, first);
+        let step = kvsev_tree::scrub(map, root, first);
         found.0 += step.sound_pairs;
         found.1.extend(step.damaged_keys);
         found.2 += step.other_damage;

@@ -2,10 +2,10 @@
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use kvsev_merkle::RegionKind::{
+use kvsev_tree::RegionKind::{
     self, Allocator, HashIndex, Header, Nodes, OrderedIndex, Records, Slots,
 };
-use kvsev_merkle::{Map, PrepareError};
+use kvsev_tree::{Map, PrepareError};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use sha2::{Digest, Sha256};

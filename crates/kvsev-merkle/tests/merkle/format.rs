@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use kvsev_merkle::Map;
+use kvsev_tree::Map;
 
 use crate::bends::{Forge, mismatches, mutations, sample, sample_questions};
 use crate::question::{About, Question};

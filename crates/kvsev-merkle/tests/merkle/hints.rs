@@ -2,7 +2,7 @@
 
 use std::ops::Bound::Unbounded;
 
-use kvsev_merkle::RegionKind::{Allocator, HashIndex, OrderedIndex, Slots};
+use kvsev_tree::RegionKind::{Allocator, HashIndex, OrderedIndex, Slots};
 use rand::RngExt;
 
 use crate::damage::garble;

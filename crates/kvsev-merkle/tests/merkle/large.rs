@@ -1,7 +1,7 @@
 //! Batches that are large enough to be prepared on two threads.
 
-use kvsev_merkle::RegionKind::{Header, Nodes, Records, Slots};
-use kvsev_merkle::{Export, ExportCheck};
+use kvsev_tree::RegionKind::{Header, Nodes, Records, Slots};
+use kvsev_tree::{Export, ExportCheck};
 use rand::RngExt;
 use rand::rngs::StdRng;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::Unbounded;
 
-use kvsev_merkle::{MAX_KEY_LEN, MAX_VALUE_LEN, Map, PrepareError, Write};
+use kvsev_tree::{MAX_KEY_LEN, MAX_VALUE_LEN, Map, PrepareError, Write};
 use rand::RngExt;
 
 use crate::support::*;

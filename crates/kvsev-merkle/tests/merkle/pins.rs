@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kvsev_merkle::{Damage, Litter, Map, Pin, RegionKind, Root};
+use kvsev_tree::Pinning;
+use kvsev_tree::{Damage, Litter, Map, Pin, RegionKind, Root};
 use rand::RngExt;
 use rand::rngs::StdRng;
 

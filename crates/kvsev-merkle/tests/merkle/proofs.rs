@@ -2,7 +2,7 @@
 
 use std::ops::Bound::{Included, Unbounded};
 
-use kvsev_merkle::{MAX_RANGE_PROOF, Proof, ProofError, ProveRangeError};
+use kvsev_tree::{MAX_RANGE_PROOF, Proof, ProofError, ProveRangeError};
 
 use crate::bends::{Forge, mismatches, mutations, sample, sample_questions};
 use crate::question::{About, Question};

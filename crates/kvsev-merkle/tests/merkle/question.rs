@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Bound;
 
-use kvsev_merkle::{Proof, ProofError, RangeProof, Root};
+use kvsev_tree::{Proof, ProofError, RangeProof, Root};
 
 use crate::support::{Bytes, Range, Subject, bounds};
 

@@ -1,6 +1,6 @@
 //! Memory follows what the map holds now.
 
-use kvsev_merkle::Map;
+use kvsev_tree::Map;
 use rand::RngExt;
 
 use crate::support::*;

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
 
-use kvsev_merkle::{
-    Damage, Map, PageLimit, PrepareError, Reading, RegionKind, Root, Version, Write,
-};
+use kvsev_tree::{Damage, Map, PageLimit, PrepareError, Reading, RegionKind, Root, Version, Write};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 

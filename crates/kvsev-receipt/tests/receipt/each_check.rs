@@ -3,8 +3,8 @@
 use std::time::SystemTime;
 
 use ed25519_dalek::SigningKey;
-use kvsev_merkle::ProofError;
 use kvsev_receipt::{Checker, Policy, Receipt, Refusal};
+use kvsev_tree::ProofError;
 use snp_verify::{Check, GuestPolicy, InputError, Outcome};
 
 use crate::scene::{NONCE, ORIGIN, Scene, proved};

@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use auth_protocol::LineOrigin;
 use ed25519_dalek::{Signer, SigningKey};
-use kvsev_merkle::{Map, Write};
 use kvsev_receipt::{Checker, Head, Policy, Receipt, Refusal};
+use kvsev_tree::{Map, Write};
 use sha2::{Digest, Sha256};
 use snp_abi::launch::PageType;
 use snp_abi::message::{MessageType, ReportRequest, ReportResponse, open, seal};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use kvsev_client::wire::{Quote, Reply, Stage};
+use kvsev_wire::attested::{Quote, Reply, Stage};
 use parking_lot::Mutex;
 
 use super::failed;
@@ -56,7 +56,6 @@ impl Attester {
     }
 
     /// The same, with `dev` and `sys` in another folder.
-    #[doc(hidden)]
     pub fn snp_guest_under(root: &Path) -> Self {
         Self::new(Source::Guest(Guest::open(root)), None)
     }
@@ -83,7 +82,6 @@ impl Attester {
     }
 
     /// Gets a report over `report_data`. It blocks, and is not rate-limited.
-    #[doc(hidden)]
     pub fn evidence(&self, report_data: [u8; 64]) -> io::Result<Evidence> {
         match &mut *self.0.source.lock() {
             Source::Guest(guest) => guest.evidence(report_data),

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io;
 
-use kvsev_client::wire::{self, Quote};
+use kvsev_wire::attested::{self as wire, Quote};
 use sha2::{Digest, Sha256};
 use snp_verify::Vtpm;
 

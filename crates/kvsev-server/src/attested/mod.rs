@@ -12,7 +12,7 @@ mod tpm;
 use std::io;
 use std::time::Duration;
 
-use kvsev_client::wire;
+use kvsev_wire::attested as wire;
 use tokio::io::AsyncWrite;
 
 pub use self::attester::{Attester, Evidence};

@@ -3,7 +3,7 @@
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use kvsev_client::wire::Reply;
+use kvsev_wire::attested::Reply;
 use tokio::io::AsyncWrite;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;

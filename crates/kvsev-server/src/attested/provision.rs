@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use kvsev::OwnerKey;
-use kvsev_client::wire::{self, GREETING, Request, SMALL_FRAME, Stage};
+use kvsev_wire::attested::{self as wire, GREETING, Request, SMALL_FRAME, Stage};
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kvsev::{Hints, Transaction};
+use kvsev::Transaction;
+use kvsev_shell::{Hints, Looking, TransactionInsides};
 
 use super::recency::time_of;
 use super::removal::{Reason, Victim};

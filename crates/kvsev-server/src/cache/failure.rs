@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::hash::{Hash, Hasher};
 
+use kvsev_shell::Finding;
 use parking_lot::Mutex;
 
 use super::Cache;
@@ -78,7 +79,9 @@ impl Fault {
     pub(super) fn spares_others(&self) -> bool {
         use kvsev::Cause::{Disk, MapFull, ReadFailedWrite};
         match self {
-            Self::Store(kvsev::Error::Damaged(damage)) => !damage.is_of_request(),
+            Self::Store(kvsev::Error::Damaged(damage)) => {
+                Finding::of(damage) != Finding::WaitingRequest
+            }
             Self::Store(kvsev::Error::NotApplied(cause)) => {
                 matches!(cause, Disk(_) | MapFull | ReadFailedWrite)
             }

@@ -1,7 +1,8 @@
 //! Judges the items that a store already holds, as after a restart.
 
-use kvsev::{Contents, Store};
-use kvsev_tiered::Owner;
+use kvsev::Store;
+use kvsev_shell::Contents;
+use kvsev_tiering::Owner;
 
 use super::ledger::cost;
 use super::tier::Unopened;

@@ -7,6 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
 use kvsev::{Pending, Transaction};
+use kvsev_shell::TransactionInsides;
 use tokio::sync::oneshot;
 
 use super::failure::Fault;

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use kvsev::{Hint, Hints};
+use kvsev_shell::{Hint, Hints};
 
 use super::tier::Tier;
 use crate::item::{Cutoff, Key, TRAILER_LEN};
@@ -57,7 +57,7 @@ pub(super) struct Census {
 }
 
 impl Census {
-    /// If a [repack](kvsev::Store::repack_async) pays, the bytes of items that must go first, so that
+    /// If a [repack](kvsev_shell::StoreInsides::repack_async) pays, the bytes of items that must go first, so that
     /// the map and its copy take no more than 5/4 of `limit`. Writes wait for it, so it is for few items only.
     pub(super) fn price_of_repacking(&self, limit: usize) -> Option<usize> {
         const MOST_ITEMS: usize = 256 << 10;

@@ -24,6 +24,7 @@ use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use kvsev::{Acknowledge, Store, Transaction};
+use kvsev_shell::{Looking, StoreInsides, TransactionInsides};
 use parking_lot::Mutex;
 
 pub(crate) use self::caller::Caller;
@@ -87,7 +88,7 @@ pub(crate) struct Usage {
     pub(crate) items: usize,
     pub(crate) bytes: usize,
     pub(crate) limit: usize,
-    pub(crate) tier: Option<kvsev_tiered::Stats>,
+    pub(crate) tier: Option<kvsev_tiering::Stats>,
 }
 
 /// A transaction of the server's own upkeep, which must go on when the disk is full.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kvsev::{AsyncStore, Head, Proof, Transaction};
+use kvsev_shell::{Looking, TransactionInsides};
 
 use super::Cache;
 use super::failure::Fault;

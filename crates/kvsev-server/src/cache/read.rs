@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::pin::pin;
 
-use kvsev::Look;
+use kvsev_shell::{Look, Looking};
 
 use super::execute::Step;
 use super::failure::Fault;

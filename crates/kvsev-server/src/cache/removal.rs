@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use kvsev::{Hints, Transaction};
+use kvsev::Transaction;
+use kvsev_shell::{Hints, Looking, TransactionInsides};
 use parking_lot::Mutex;
 
 use super::failure::Fault;

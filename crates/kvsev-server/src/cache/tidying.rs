@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use kvsev::Hints;
+use kvsev_shell::{Hints, Looking, StoreInsides};
 
 use super::Cache;
 use super::removal::{Reason, Victim};

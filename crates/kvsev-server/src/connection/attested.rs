@@ -8,7 +8,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use kvsev::{AsyncStore, Head, Proof};
-use kvsev_client::wire::{self, GREETING, MAX_EARLIER_HEADS, Reply, Request, Stage};
+use kvsev_wire::MAX_EARLIER_HEADS;
+use kvsev_wire::attested::{self as wire, GREETING, Reply, Request, Stage};
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
 use tokio::time::timeout;
 

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use kvsev_server::{StartError, annex_of};
+use kvsev_shell::InspectionInsides;
 use kvsev_tiered::OpenError;
 
 use crate::support::*;

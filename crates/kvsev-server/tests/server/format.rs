@@ -6,6 +6,7 @@ use std::path::Path;
 
 use kvsev::{Builder, OwnerKey, Store};
 use kvsev_server::annex_of;
+use kvsev_shell::InspectionInsides;
 use kvsev_tiered::OpenError;
 
 use crate::full_disk::{ON_SMALL_DISK, run_on_small_disk};

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixListener;
 
 use kvsev::Store;
 use kvsev_server::{Config, Endpoint, StartError, TlsFiles};
+use kvsev_shell::InspectionInsides;
 use kvsev_tiered::OpenError;
 
 use crate::support::*;

@@ -15,7 +15,6 @@ use crate::status::SUCCESS;
 #[repr(C)]
 pub struct DecommissionRequest {
     /// Must be zero.
-    #[doc(hidden)]
     pub reserved: [u8; 16],
 }
 
@@ -40,7 +39,6 @@ pub struct DecommissionResponse {
     /// 1 if no guest on this Secure Processor has the subject's id, in any state. Otherwise 0.
     pub gone: u8,
     /// Zero.
-    #[doc(hidden)]
     pub reserved: [u8; 11],
     /// The REPORT_ID of the guest that asked.
     pub own_report_id: [u8; 32],

@@ -15,7 +15,6 @@ pub struct KeyRequest {
     /// One of the `ROOT_` constants. This word holds both ROOT_KEY_SELECT and KEY_SEL.
     pub root_key_select: U32,
     /// Must be zero.
-    #[doc(hidden)]
     pub reserved: U32,
     /// Which fields to mix in: a union of the `FIELD_` constants.
     pub guest_field_select: U64,
@@ -67,7 +66,6 @@ pub struct KeyResponse {
     /// Zero, or the code of a [`Status`](crate::status::Status).
     pub status: U32,
     /// Zero.
-    #[doc(hidden)]
     pub reserved: [u8; 28],
     /// The derived key if the status is zero. Otherwise it is all zeros, which anyone can guess.
     pub key: [u8; 32],

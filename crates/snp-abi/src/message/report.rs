@@ -16,7 +16,6 @@ pub struct ReportRequest {
     /// Which key signs: one of the `SIGNER_` constants.
     pub key_select: U32,
     /// Must be zero.
-    #[doc(hidden)]
     pub reserved: [u8; 24],
 }
 
@@ -46,7 +45,6 @@ pub struct ReportResponse {
     /// The length of the report.
     pub size: U32,
     /// Zero.
-    #[doc(hidden)]
     pub reserved: [u8; 24],
     /// The signed report, if the status is zero.
     pub report: Report,

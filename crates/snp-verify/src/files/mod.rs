@@ -19,16 +19,12 @@ use snp_abi::report::Report;
 
 pub use contents::Contents;
 pub use disk::{FileError, Folder, MAX_FILE_LEN, read};
+pub use keys::{pem, read_pem};
 pub use table::{TableEntry, table};
 #[cfg(any(feature = "formats", feature = "toml"))]
 pub(crate) use text::guid;
 pub use text::{hex, pcr, report_data};
 pub use vceks::LocalVceks;
-#[doc(hidden)]
-pub use {
-    keys::{pem, read_pem},
-    kvsev_pem::{check_private, text},
-};
 
 use crate::{Crl, InputError};
 

@@ -113,7 +113,7 @@ impl Policy {
         let bytes = bytes.as_ref();
         InputError::limit("the size of a policy", bytes.len(), files::MAX_FILE_LEN)?;
         let text =
-            files::text(bytes).ok_or_else(|| files::wrong_kind("a policy in TOML", bytes))?;
+            kvsev_pem::text(bytes).ok_or_else(|| files::wrong_kind("a policy in TOML", bytes))?;
         let located = |error: toml::de::Error| {
             let before = error
                 .span()

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use snp_host_client::transport::Deadline;
 use snp_mailbox::{
     HostError,
     wire::{LastingClient, LastingName, MAX_KEPT},
 };
+use snp_transport::Deadline;
 
 use super::{Client, Clients, Key};
 use crate::{

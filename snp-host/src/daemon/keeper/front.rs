@@ -15,11 +15,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use snp_host_client::transport::{Channel, ChannelError, Deadline};
 use snp_mailbox::{
     Guest, Host, HostError, HostInfo, LaunchSpec, Pool,
     wire::{Id, MAX_FRAME, Operation, Outcome, Reply, Request},
 };
+use snp_transport::{Channel, ChannelError, Deadline};
 use socket2::Socket;
 
 use super::{Duty, Order, control};
@@ -49,7 +49,6 @@ pub enum KeeperError {
 
 impl Keeper {
     /// Whether this system has the seccomp filters. Elsewhere the two processes are only separate.
-    #[doc(hidden)]
     pub const FILTERS: bool = confinement::FILTERS;
 
     /// Starts `command`, which must call [`keep`](super::keep), and waits until it is ready.

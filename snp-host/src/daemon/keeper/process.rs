@@ -11,11 +11,11 @@ use std::{
     time::Duration,
 };
 
-use snp_host_client::transport::{Channel, ChannelError, Deadline};
 use snp_mailbox::{
     Host,
     wire::{Fingerprint, MAX_FRAME, Outcome, Reply, frame},
 };
+use snp_transport::{Channel, ChannelError, Deadline};
 use socket2::Socket;
 
 use super::{Duty, control, holdings::Holdings};
@@ -142,7 +142,7 @@ pub fn keep<E: From<io::Error>>(
 /// Only the front reads the file, so the TLS key stays out of the process that runs guests.
 #[cfg(feature = "tls")]
 fn open_credentials(path: &std::path::Path, audit: &AuditLog) -> Option<std::fs::File> {
-    snp_host_client::Credentials::open(path)
+    snp_transport::open_credentials(path)
         .inspect_err(|why| audit.record("keeper", "cannot-open", why))
         .ok()
 }

@@ -10,6 +10,7 @@ mod standby;
 use std::sync::Arc;
 
 use kvsev::{Builder, Error, OwnerKey, Store};
+use kvsev_shell::InspectionInsides;
 
 use self::hostile::{Election, Memory};
 use super::{Pairs, pairs};

@@ -8,7 +8,7 @@ use auth_protocol::{Challenge, Head};
 use kvsev_core::commit::{Commit, Fate, Setback, Step, Swap};
 use kvsev_core::lease::{Leases, Now, Ticks};
 use kvsev_core::read::{Arrival, Believed, Rules, Witnessing, Word};
-use kvsev_merkle::Root;
+use kvsev_tree::Root;
 
 use super::clock::Time;
 use super::numbered::{Id, Numbered, once};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kvsev::Store;
-use kvsev_tiered::{Locator, Pass};
+use kvsev_tiering::{Locator, Pass};
 
 use super::Tier;
 use crate::item::Key;

@@ -12,7 +12,7 @@ mod reclaim;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use kvsev_tiered::{Locator, OpenTier};
+use kvsev_tiering::{Locator, OpenTier};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
@@ -70,7 +70,7 @@ impl Drop for Staged {
 }
 
 impl Tier {
-    pub(super) fn usage(&self) -> kvsev_tiered::Stats {
+    pub(super) fn usage(&self) -> kvsev_tiering::Stats {
         self.file.stats()
     }
 
@@ -210,7 +210,7 @@ impl Tier {
             written.map_err(|error| {
                 refused(&error);
                 match error {
-                    kvsev_tiered::Error::Full => {
+                    kvsev_tiering::Error::Full => {
                         self.lacked_room_for(value.len());
                         Refusal::Full
                     }
@@ -244,8 +244,8 @@ impl Tier {
         self.stats.count(Counter::TierObjectsRead);
         self.stats.add(Counter::TierBytesRead, locator.value_len());
         self.file.read(locator).map_err(|fault| match fault {
-            kvsev_tiered::Fault::Mismatch => Fault::TierMismatch,
-            kvsev_tiered::Fault::Io(error) => Fault::TierIo(Arc::new(error)),
+            kvsev_tiering::Fault::Mismatch => Fault::TierMismatch,
+            kvsev_tiering::Fault::Io(error) => Fault::TierIo(Arc::new(error)),
         })
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use kvsev::{Store, Transaction};
-use kvsev_tiered::{Error, Locator};
+use kvsev_tiering::{Error, Locator};
 
 use super::{Staged, Tier};
 use crate::held::{Altered, Held, during, sum};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use kvsev::Store;
-use kvsev_tiered::{Locator, Owner};
+use kvsev_tiering::TierInsides;
+use kvsev_tiering::{Locator, Owner};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -17,7 +18,7 @@ use crate::tier_file::TierFile;
 /// A tier whose file is as it was found.
 pub(in crate::cache) struct Unopened {
     config: TierFile,
-    file: kvsev_tiered::Tier,
+    file: kvsev_tiering::Tier,
     holdings: Holdings,
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kvsev::{Store, Transaction};
-use kvsev_tiered::Locator;
+use kvsev_tiering::Locator;
 
 use super::Tier;
 use super::compaction::Compactor;

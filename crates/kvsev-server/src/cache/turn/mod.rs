@@ -8,7 +8,8 @@ mod writing;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kvsev::{Hints, Transaction};
+use kvsev::Transaction;
+use kvsev_shell::{Hints, Looking, TransactionInsides};
 
 use super::Cache;
 use super::failure::Fault;

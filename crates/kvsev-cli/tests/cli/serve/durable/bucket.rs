@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 
+use kvsev_shell::InspectionInsides;
 use rustix::process::Signal;
 
 use super::super::support::{Running, ask, eventually, refusal};

@@ -1,0 +1,43 @@
+//! A durable store's files, which `docs/file-format.md` specifies.
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | The file system, its stand-in for tests, and the space that is kept on it | `seam`, `reserve`, `closing` |
+//! | Encrypted records, in files that appear whole | `chunker`, `sealed`, `keys`, `files`, `backup_file` |
+//! | What the records say | `edit`, `record`, `snapshot` |
+//! | The log, written and read | `log`, `journal`, `replay`, `reading` |
+//!
+//! Nothing here knows which version is the latest. That takes an anchor.
+
+mod backup_file;
+mod chunker;
+pub(crate) mod closing;
+mod edit;
+mod files;
+#[cfg(fuzzing)]
+#[allow(missing_docs)]
+pub mod fuzzing;
+mod journal;
+mod keys;
+mod log;
+mod reading;
+mod record;
+mod replay;
+mod reserve;
+mod sealed;
+mod seam;
+pub(crate) mod snapshot;
+
+pub use self::backup_file::BackupFile;
+pub(crate) use self::edit::Edit;
+pub(crate) use self::files::Files;
+pub(crate) use self::journal::Journal;
+pub(crate) use self::keys::Keys;
+pub(crate) use self::log::{Begun, Log};
+pub(crate) use self::record::Record;
+pub(crate) use self::replay::{Replay, Stage};
+pub(crate) use self::reserve::Reserve;
+pub(crate) use self::sealed::{HEADER_LEN, Kind, Raw, SealedFile};
+pub(crate) use self::seam::Os;
+#[cfg_attr(not(feature = "danger-tamper"), allow(unreachable_pub, unused_imports))]
+pub use self::seam::{Disk, DiskFile};

@@ -21,20 +21,27 @@ def is_library(package: dict[str, Any]) -> bool:
     return any("lib" in target["kind"] for target in package["targets"])
 
 
+def is_internal(package: dict[str, Any]) -> bool:
+    return bool(package["description"].startswith("Internal to KVSEV:"))
+
+
 def main(question: str) -> None:
     for package in published():
         name, names = package["name"], features(package)
         if question == "names":
             print(name)
-        elif question == "libraries":
-            if is_library(package):
+        elif question == "public":
+            if is_library(package) and not is_internal(package):
                 print(name, *names)
+        elif question == "internal":
+            if is_internal(package):
+                print(name)
         elif question == "combinations":
             for size in range(len(names) + 1 if is_library(package) else 0):
                 for combination in itertools.combinations(names, size):
                     print(name, ",".join(combination))
         else:
-            sys.exit("usage: packages.py names | libraries | combinations")
+            sys.exit("usage: packages.py names | public | internal | combinations")
 
 
 if __name__ == "__main__":

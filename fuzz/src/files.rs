@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use kvsev::OwnerKey;
-use kvsev::fuzzing::Directory;
+use kvsev_shell::fuzzing::Directory;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
 
-use kvsev_merkle::{Map, PageLimit, PrepareError, RegionKind, Root, Row, Write};
+use kvsev_tree::{Map, PageLimit, PrepareError, RegionKind, Root, Row, Write};
 
 use crate::Input;
 

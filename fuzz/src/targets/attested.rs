@@ -2,7 +2,7 @@
 //!
 //! A frame must have one encoding.
 
-use kvsev_client::wire::{Quote, Reply, Request, Stage};
+use kvsev_wire::attested::{Quote, Reply, Request, Stage};
 
 use super::Target;
 

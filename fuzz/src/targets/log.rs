@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 
 use auth_protocol::Head;
-use kvsev::fuzzing::{File, encode_again};
-use kvsev_merkle::{Map, Write};
+use kvsev_shell::fuzzing::{File, encode_again};
+use kvsev_tree::{Map, Write};
 use zerocopy::IntoBytes;
 
 use super::Target;
@@ -183,7 +183,7 @@ fn check(bytes: &[u8]) {
     );
     if !history.is_odd {
         assert!(!built.is_torn);
-        assert_eq!(built.sealed.map(|head| head.0), history.sealed);
+        assert_eq!(built.sealed.map(|head| *head.as_ref()), history.sealed);
         assert_eq!(found, history.model.pairs);
     }
 }

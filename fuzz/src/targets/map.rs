@@ -2,7 +2,7 @@
 //!
 //! Each answer must be right or an error, and a sound map may give no error.
 
-use kvsev_merkle::{Export, Import, PageLimit, RegionKind, Write};
+use kvsev_tree::{Export, Import, PageLimit, RegionKind, Write};
 
 use super::Target;
 use crate::model::{self, Model, Range};
@@ -134,7 +134,7 @@ fn audit(Model { map, root, pairs }: &Model) -> bool {
     let counted = len.map(|len| assert_eq!(len, pairs.len() as u64)).is_ok();
 
     let (mut next, mut sound) = (Some(0), 0);
-    while let Some(step) = next.map(|first| map.scrub(root, first)) {
+    while let Some(step) = next.map(|first| kvsev_tree::scrub(map, root, first)) {
         assert!(step.next.is_none() || step.next > next);
         (next, sound) = (step.next, sound + step.sound_pairs);
     }

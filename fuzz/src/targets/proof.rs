@@ -5,7 +5,7 @@
 use std::ops::Bound::{Excluded, Included};
 use std::sync::LazyLock;
 
-use kvsev_merkle::{Proof, RangeProof, Write};
+use kvsev_tree::{Proof, RangeProof, Write};
 
 use super::Target;
 use crate::model::{self, Model};

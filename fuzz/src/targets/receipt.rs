@@ -28,7 +28,7 @@ fn accepts(receipt: &Receipt) -> bool {
         .map(|verified| {
             assert_eq!((key, nonce), (&b"motd"[..], &fact("nonce")));
             assert_eq!(verified.value(), Some(&b"hello"[..]));
-            assert_eq!(verified.head().0.as_bytes(), fact::<112>("head"));
+            assert_eq!(verified.head().as_ref().as_bytes(), fact::<112>("head"));
         });
     verdict.is_ok()
 }

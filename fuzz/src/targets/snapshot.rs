@@ -6,7 +6,7 @@
 use std::ops::Bound::{Included, Unbounded};
 
 use auth_protocol::Head;
-use kvsev_merkle::{Export, Map, Root, Row, Write};
+use kvsev_tree::{Export, Map, Root, Row, Write};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
@@ -125,7 +125,7 @@ fn exercise(mut map: Map, root: Root, pairs: &[Row<'_>]) {
                 .all(|(key, value)| pairs.contains(&(key, value)))
         );
     }
-    map.scrub(&root, 0);
+    kvsev_tree::scrub(&map, &root, 0);
     let removals = pairs
         .iter()
         .step_by(2)

@@ -34,7 +34,6 @@ mod connection;
 mod errands;
 mod error;
 #[cfg(fuzzing)]
-#[allow(missing_docs)]
 pub mod fuzzing;
 mod held;
 mod http;

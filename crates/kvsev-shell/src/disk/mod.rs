@@ -15,7 +15,6 @@ pub(crate) mod closing;
 mod edit;
 mod files;
 #[cfg(fuzzing)]
-#[allow(missing_docs)]
 pub mod fuzzing;
 mod journal;
 mod keys;

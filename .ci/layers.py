@@ -38,7 +38,7 @@ def check_modules(source: Path) -> None:
 
 
 def main() -> None:
-    for name in ("kvsev-core", "kvsev"):
+    for name in ("kvsev-core", "kvsev-shell"):
         check_modules(Path("crates", name, "src"))
     rows = allowed()
     for package in published():

@@ -1,4 +1,4 @@
-# A primary and a standby under Confidential Containers. See docs/failover.md.
+# A primary and a standby under Confidential Containers. See README.md.
 # A linter checks this file, but it has never run on a cluster.
 #
 # There is no PodDisruptionBudget. One counts ready pods, and a standby is never ready, so it would

@@ -1,6 +1,5 @@
 """Prints what the other scripts need to know of the packages that we publish."""
 
-import itertools
 import json
 import subprocess
 import sys
@@ -36,12 +35,8 @@ def main(question: str) -> None:
         elif question == "internal":
             if is_internal(package):
                 print(name)
-        elif question == "combinations":
-            for size in range(len(names) + 1 if is_library(package) else 0):
-                for combination in itertools.combinations(names, size):
-                    print(name, ",".join(combination))
         else:
-            sys.exit("usage: packages.py names | public | internal | combinations")
+            sys.exit("usage: packages.py names | public | internal")
 
 
 if __name__ == "__main__":

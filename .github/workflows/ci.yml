@@ -18,6 +18,8 @@ jobs:
           # The install checks clone this checkout, and Cargo cannot fetch from a shallow one.
           fetch-depth: 0
           persist-credentials: false
-      - name: Let the tests use KVM
-        run: if [ -e /dev/kvm ]; then sudo chmod o+rw /dev/kvm; fi
+      - name: Let the tests use KVM and namespaces
+        run: |
+          if [ -e /dev/kvm ]; then sudo chmod o+rw /dev/kvm; fi
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

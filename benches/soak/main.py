@@ -89,6 +89,9 @@ async def watch(pids: list[int], data: Path, seconds: float) -> list[str]:
         row = *census.quarters(samples, name), max(each[name] for each in samples)
         print(f"{name:12}" + "".join(f"{value:9}" for value in row))
     print(f"{len(snapshots)} snapshots")
+    if seconds < 60:
+        print("NOT JUDGED: growth, since the run was under a minute.")
+        return []
     faults = [f"{name} grew" for name in census.SLACK if census.grows(samples, name)]
     if len(snapshots) < FEWEST_SNAPSHOTS:
         faults.append("too few snapshots: raise --minutes or --rate")

@@ -1,5 +1,7 @@
 //! The head that a store takes for the latest, and how it comes to take one.
 
+use core::ops::Range;
+
 use auth_protocol::Head;
 use auth_protocol::owner::Epoch;
 use kvsev_tree::Root;
@@ -156,6 +158,25 @@ impl Believed {
         ((head.epoch.get(), &head.root) == (confirmed.epoch, confirmed.root.as_bytes()))
             .then_some(head)
             .ok_or(Finding::Confirmation.into())
+    }
+
+    /// The root of a lease that runs. `now` was read after the read began.
+    #[inline]
+    pub fn leased(&self, now: Now) -> Option<Confirmed> {
+        let epoch = self.head().epoch.get();
+        let root = self.lease.root(&self.key, epoch, now)?;
+        Some(Confirmed { root, epoch })
+    }
+
+    /// When the lease's record says that it runs. That is good for timing, and for no decision.
+    #[inline]
+    pub fn lease_hint(&self) -> Range<Ticks> {
+        self.lease.hint()
+    }
+
+    /// Makes the next read ask. A writer waits all the same.
+    pub fn end_lease(&self) {
+        self.lease.end();
     }
 
     /// The next head, whose commit had `begun` before its Auth VM confirmed it just `now`.

@@ -7,7 +7,6 @@ use auth_protocol::Head;
 use kvsev_tree::Root;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::believed::{Believed, Confirmed};
 use crate::key::{Check, Key, Tag};
 use crate::lease::{Now, Ticks};
 
@@ -53,49 +52,42 @@ impl LeaseRecord {
     fn store(&self, words: [u64; 9]) {
         (self.0.iter().zip(words)).for_each(|(place, word)| place.store(word, Relaxed));
     }
-}
 
-impl Clone for LeaseRecord {
-    fn clone(&self) -> Self {
-        Self(self.0.each_ref().map(|word| word.load(Relaxed).into()))
-    }
-}
-
-impl Believed {
-    /// The root of a lease that runs. `now` was read after the read began.
+    /// The leased root, if the lease is on `epoch` and runs `now`.
     #[inline]
-    pub fn leased(&self, now: Now) -> Option<Confirmed> {
-        let (Tagged(lease, tag), key) = (self.lease.load(), &self.key);
+    pub(super) fn root(&self, key: &Key, epoch: u64, now: Now) -> Option<Root> {
+        let Tagged(lease, tag) = self.load();
         let runs = (lease.start <= now.ticks || key.lacks(Check::NotBefore))
             && (now.ticks < lease.deadline || key.lacks(Check::Deadline))
-            && lease.epoch == self.head().epoch.get()
+            && lease.epoch == epoch
             && key.has_tagged(&lease.note(now.era, key), tag);
-        runs.then(|| Confirmed {
-            root: Root::from_bytes(lease.root),
-            epoch: lease.epoch,
-        })
+        runs.then(|| Root::from_bytes(lease.root))
     }
 
-    /// When the lease's record says that it runs. That is good for timing, and for no decision.
     #[inline]
-    pub fn lease_hint(&self) -> Range<Ticks> {
-        let Tagged(lease, _) = self.lease.load();
+    pub(super) fn hint(&self) -> Range<Ticks> {
+        let Tagged(lease, _) = self.load();
         lease.start..lease.deadline
     }
 
-    /// Makes the next read ask. A writer waits all the same.
-    pub fn end_lease(&self) {
-        self.lease.store([0; 9]);
+    pub(super) fn end(&self) {
+        self.store([0; 9]);
     }
 
-    pub(super) fn grant(&self, head: &Head, start: Now, length: Ticks) {
+    pub(super) fn grant(&self, key: &Key, head: &Head, start: Now, length: Ticks) {
         let lease = Lease {
             root: head.root,
             epoch: head.epoch.get(),
             start: start.ticks,
             deadline: start.ticks.saturating_add(length),
         };
-        let tag = self.key.tag(&lease.note(start.era, &self.key));
-        self.lease.store(zerocopy::transmute!(Tagged(lease, tag)));
+        let tag = key.tag(&lease.note(start.era, key));
+        self.store(zerocopy::transmute!(Tagged(lease, tag)));
+    }
+}
+
+impl Clone for LeaseRecord {
+    fn clone(&self) -> Self {
+        Self(self.0.each_ref().map(|word| word.load(Relaxed).into()))
     }
 }

@@ -108,7 +108,8 @@ impl Believed {
             false => question.start,
         };
         let age = start.ticks.saturating_sub(tenure.born);
-        self.grant(&head, start, tenure.leases().length(age));
+        self.lease
+            .grant(&self.key, &head, start, tenure.leases().length(age));
 
         let (line, epoch, tag) = (head.line.get(), head.epoch.get(), Tag::default());
         let blank = Echo { line, epoch, tag };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 use super::files::Files;
-use super::log::{Begun, Log};
+use super::log::{Begun, Log, Position};
 use super::record::Record;
 use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile};
 use crate::entropy;
@@ -17,20 +17,6 @@ use crate::head::Head;
 
 /// A version of the format.
 const FIRST_WITH_PATCHES: u32 = 3;
-
-/// A place in the logs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position {
-    pub(crate) log: u64,
-    pub(crate) offset: u64,
-}
-
-impl Default for Position {
-    fn default() -> Self {
-        let offset = HEADER_LEN;
-        Self { log: 0, offset }
-    }
-}
 
 pub(crate) struct Journal {
     files: Arc<Files>,

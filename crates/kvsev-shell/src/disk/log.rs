@@ -1,10 +1,23 @@
 //! Where a store adds its records: the last file in its directory, or its bucket.
 
-use super::journal::Position;
 use super::record::Record;
-use super::sealed::Unfinished;
+use super::sealed::{HEADER_LEN, Unfinished};
 use crate::error::Error;
 use crate::head::Head;
+
+/// A place in the logs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub(crate) log: u64,
+    pub(crate) offset: u64,
+}
+
+impl Default for Position {
+    fn default() -> Self {
+        let offset = HEADER_LEN;
+        Self { log: 0, offset }
+    }
+}
 
 /// A record lasts before any anchor moves to its head.
 ///

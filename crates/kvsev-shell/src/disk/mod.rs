@@ -34,9 +34,10 @@ pub(crate) use self::journal::Journal;
 pub(crate) use self::keys::Keys;
 pub(crate) use self::log::{Begun, Log};
 pub(crate) use self::record::Record;
-pub(crate) use self::replay::{Replay, Stage};
+pub(crate) use self::replay::Replay;
 pub(crate) use self::reserve::Reserve;
 pub(crate) use self::sealed::{HEADER_LEN, Kind, Raw, SealedFile};
 pub(crate) use self::seam::Os;
 #[cfg_attr(not(feature = "danger-tamper"), allow(unreachable_pub, unused_imports))]
 pub use self::seam::{Disk, DiskFile};
+pub(crate) use self::snapshot::Stage;

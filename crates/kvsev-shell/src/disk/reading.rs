@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::files::{Files, Listing};
-use super::journal::{Journal, Position};
+use super::journal::Journal;
 use super::log::Log;
+use super::log::Position;
 use super::record::Record;
 use super::replay::Replay;
 use super::sealed::{HEADER_LEN, Kind, MARK_LEN, SealedFile};

@@ -10,20 +10,13 @@ use kvsev_tree::Map;
 
 use super::edit::Edit;
 use super::files::Listing;
-use super::journal::Position;
+use super::log::Position;
 use super::record::Record;
 use super::sealed::SealedFile;
-use super::snapshot;
-use crate::auth_vms::{LineTerms, Ties};
+use super::snapshot::{self, Stage};
+use crate::auth_vms::Ties;
 use crate::error::{Error, FileProblem};
 use crate::head::{Earlier, Head};
-
-/// A head, and the line of Auth VMs that it belongs to.
-#[derive(Clone)]
-pub(crate) struct Stage {
-    pub(crate) head: Head,
-    pub(crate) line: LineTerms,
-}
 
 /// A record that has no mark.
 pub(crate) struct Unmarked {

@@ -3,7 +3,6 @@
 use kvsev_tree::{Damage, ExportCheck, Import, Map};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::replay::Stage;
 use super::sealed::{HEADER_LEN, SealedFile};
 use crate::auth_vms::LineTerms;
 use crate::error::{Error, FileProblem};
@@ -14,6 +13,13 @@ const SYNC_EVERY: u64 = 4 << 20;
 
 /// How much is copied out of the map at a time.
 pub(crate) const PIECE: usize = 192 << 10;
+
+/// A head, and the line of Auth VMs that it belongs to.
+#[derive(Clone)]
+pub(crate) struct Stage {
+    pub(crate) head: Head,
+    pub(crate) line: LineTerms,
+}
 
 /// What a snapshot holds besides the map.
 #[derive(Clone)]

@@ -5,17 +5,9 @@ use std::collections::HashMap;
 
 use kvsev_schema::Sample;
 
-use super::round::Round;
+use super::round::{KeyTypes, Round};
 use crate::batch::Batch;
 use crate::error::Error;
-
-#[derive(Default)]
-pub(super) struct KeyTypes {
-    /// One for each map and type that the round has written.
-    distinct: Vec<Sample>,
-    /// Each typed part's position, and its own.
-    of_parts: Vec<(usize, Vec<Sample>)>,
-}
 
 impl Round {
     /// The keys of another type that the round has so far written to the map of `sample`.

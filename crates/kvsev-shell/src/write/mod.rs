@@ -3,6 +3,7 @@
 //! Callers put jobs in the [`Queue`] and get tickets. One committer thread takes all that wait as a
 //! round, runs them in order on a draft, and seals the draft with one renewal.
 
+mod admission;
 mod beside;
 mod committer;
 mod crossing;
@@ -16,11 +17,11 @@ mod recovery;
 mod reentry;
 mod rehearsal;
 mod repacking;
-mod room;
 mod round;
 mod sealer;
 mod ticket;
 mod transaction;
+mod turn;
 mod unsealed;
 
 pub(crate) use committer::Committer;

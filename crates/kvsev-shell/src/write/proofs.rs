@@ -5,17 +5,10 @@ use std::collections::HashSet;
 
 use kvsev_tree::Proof;
 
-use super::round::Round;
+use super::round::{Round, Wanted};
 use crate::alarm::Alarm;
 use crate::error::Error;
 use crate::head::Head;
-
-pub(super) struct Wanted {
-    /// The transaction's position in its round.
-    pub(super) part: usize,
-    pub(super) key: Vec<u8>,
-    pub(super) reply: oneshot::Sender<Result<(Head, Proof), Error>>,
-}
 
 impl Round {
     /// Moves on to the parts that share the next seal, if any are left. None of them may change a

@@ -11,7 +11,7 @@ use kvsev_tree::digest_in_lanes;
 use parking_lot::{Condvar, Mutex};
 
 use super::ticket::{Outcomes, Ticket};
-use super::transaction::Body;
+use super::transaction::Transaction;
 use crate::alarm::Alarm;
 use crate::batch::Batch;
 use crate::error::{BadInput, Cause, Error, Outcome};
@@ -27,6 +27,10 @@ const JOB_OVERHEAD: usize = 256;
 /// A round waits for the writers that it expects, until a step brings under half the average.
 const STEP: Duration = Duration::from_millis(1);
 const LONGEST_WAIT: Duration = Duration::from_millis(5);
+
+/// A transaction's turn. It gives the round back unless its thread has died.
+pub(crate) type Body =
+    Box<dyn FnOnce(Transaction, &[u8], &Queue) -> Option<super::round::Round> + Send>;
 
 pub(crate) enum Work {
     /// With `true`, its caller is acknowledged before the seal.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use kvsev_core::read::Confirmed;
-use kvsev_core::write::{Binding, Draft, Part, Verdict, Writes};
+use kvsev_core::write::{Binding, Draft, Verdict, Writes};
+use kvsev_tree::Proof;
 
-use super::proofs::Wanted;
-use super::room::Admitted;
-use crate::batch::Batch;
 use crate::durable::Durable;
 use crate::error::Error;
+use crate::head::Head;
 use crate::read::Reader;
+use crate::version::Live;
 
 pub(crate) struct Round {
     pub(super) draft: Draft<Error>,
@@ -24,7 +24,29 @@ pub(crate) struct Round {
     pub(super) admitted: Option<Admitted>,
     pub(super) proofs: Vec<Wanted>,
     #[cfg(feature = "serde")]
-    pub(super) key_types: super::key_types::KeyTypes,
+    pub(super) key_types: KeyTypes,
+}
+
+/// A proof that a transaction waits for.
+pub(super) struct Wanted {
+    /// The transaction's position in its round.
+    pub(super) part: usize,
+    pub(super) key: Vec<u8>,
+    pub(super) reply: oneshot::Sender<Result<(Head, Proof), Error>>,
+}
+
+/// The sealed version's size, and what the round's jobs have added so far.
+#[derive(Clone, Copy)]
+pub(super) struct Admitted(pub(super) Live, pub(super) u64);
+
+/// The types of keys that the round has written to typed maps.
+#[cfg(feature = "serde")]
+#[derive(Default)]
+pub(super) struct KeyTypes {
+    /// One for each map and type that the round has written.
+    pub(super) distinct: Vec<kvsev_schema::Sample>,
+    /// Each typed part's position, and its own.
+    pub(super) of_parts: Vec<(usize, Vec<kvsev_schema::Sample>)>,
 }
 
 impl Round {
@@ -52,38 +74,6 @@ impl Round {
         let verdict = outcome.map(|()| Verdict::Done(Vec::new()));
         let part = self.draft.bind(binding, Some(&Writes::default()), verdict);
         self.draft.push(part, Writes::default(), Vec::new());
-    }
-
-    /// Adds a batch from the queue, which applies if its condition holds.
-    pub(super) fn push_batch(&mut self, binding: Binding, batch: Batch) {
-        let (mut read_from, done) = (Vec::new(), Verdict::Done(Vec::new()));
-        let verdict = match batch.writes.condition() {
-            None => Ok(done),
-            Some(wanted) => self.get(wanted.key, &mut read_from).map(|current| {
-                match current.as_deref() == wanted.value {
-                    true => done,
-                    false => Verdict::Mismatch(current),
-                }
-            }),
-        };
-        let part = self.draft.bind(binding, None, verdict);
-        self.push(part, batch, read_from);
-    }
-
-    /// Admitting a job may wait for the disk or the host, so it comes bound.
-    #[cfg_attr(not(feature = "serde"), expect(unused_mut))]
-    pub(super) fn push(&mut self, mut part: Part<Error>, batch: Batch, mut read_from: Vec<usize>) {
-        let insists = part.insists;
-        part.admit(|is_done| {
-            #[cfg(feature = "serde")]
-            self.admit_key_types(&batch, &mut read_from)?;
-            if is_done {
-                self.admit(&batch.writes, insists)
-            } else {
-                Ok(())
-            }
-        });
-        self.draft.push(part, batch.writes, read_from);
     }
 
     pub(super) fn confirmed(&mut self) -> Result<(&Reader, &Confirmed), Error> {

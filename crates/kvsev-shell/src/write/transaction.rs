@@ -1,26 +1,18 @@
 //! Transactions. Each runs alone, at its place in the queue, so it never conflicts or runs twice.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::thread;
 
 use kvsev_core::write::{Binding, Verdict};
 use kvsev_tree::Proof;
-use pollster::block_on;
 
-use super::proofs::Wanted;
-use super::queue::{Caller, Queue, Work};
-use super::round::Round;
+use super::round::{Round, Wanted};
 use crate::alarm::Alarm;
 use crate::batch::Batch;
-use crate::error::{BadInput, Error, Finding, check_key};
+use crate::error::{BadInput, Error, check_key};
 use crate::head::Head;
 use crate::pending::Pending;
 use crate::scan::{Cursor, KeyRange};
-
-/// A transaction's turn. It gives the round back unless its thread has died.
-pub(crate) type Body = Box<dyn FnOnce(Transaction, &[u8], &Queue) -> Option<Round> + Send>;
 
 /// The reads and writes of one call to [`Store::transaction`](crate::Store::transaction).
 ///
@@ -107,15 +99,9 @@ impl Transaction {
         }
     }
 
-    /// Runs the caller's closure, and adds what it did to the round. An error or a panic aborts the writes.
-    fn run<T, E>(
-        mut self,
-        queue: &Queue,
-        body: impl FnOnce(&mut Self) -> Result<T, E>,
-    ) -> (Round, Returned<T, E>) {
-        let (returned, has_called_store) =
-            queue.guarding(|| catch_unwind(AssertUnwindSafe(|| body(&mut self))));
-        if !matches!(returned, Ok(Ok(_))) {
+    /// Adds what the caller's closure did to the round.
+    pub(super) fn finish(mut self, is_aborted: bool, has_called_store: bool) -> Round {
+        if is_aborted {
             self.batch = Batch::new();
         }
         let refused = self.batch.writes.check().err().map(Error::from);
@@ -125,74 +111,7 @@ impl Transaction {
         let mut part = (self.round.draft).bind(self.binding, Some(&self.batch.writes), verdict);
         part.insists = self.checks_write;
         self.round.push(part, self.batch, self.read_from);
-        (self.round, returned)
-    }
-}
-
-type Returned<T, E> = thread::Result<Result<T, E>>;
-
-/// What the closure returned counts only if its round stands: it may have read an unsealed write.
-fn conclude<T, E: From<Error>>(
-    returned: Option<Returned<T, E>>,
-    verdict: Result<Verdict, Error>,
-) -> Result<(T, Vec<u8>), E> {
-    let returned = returned.map(|returned| returned.unwrap_or_else(|panic| resume_unwind(panic)));
-    match (returned, verdict?) {
-        (Some(returned), Verdict::Done(output)) => Ok((returned?, output)),
-        _ => Err(Error::from(Finding::WaitingRequest).into()),
-    }
-}
-
-impl Queue {
-    /// The committer lends its turn to the calling thread, so that the closure can borrow.
-    pub(crate) fn transact<T, E: From<Error>>(
-        &self,
-        body: impl FnOnce(&mut Transaction) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let (lend, borrow) = oneshot::channel();
-        let (give_back, take_back) = oneshot::channel();
-        let caller = thread::current().id();
-        let turn: Body = Box::new(move |transaction, _, queue| {
-            queue.set_turn_holder(Some(caller));
-            let returned = (lend.send(transaction).ok()).and_then(|()| block_on(take_back).ok());
-            queue.set_turn_holder(None);
-            returned
-        });
-        let ticket = self.submit(Work::Transaction(Vec::new(), turn), Caller::Blocks)?;
-
-        let returned = block_on(borrow).ok().map(|transaction| {
-            let (round, returned) = transaction.run(self, body);
-            // If the committer has gone, the ticket says so.
-            let _ = give_back.send(round);
-            returned
-        });
-        conclude(returned, ticket.wait()).map(|(returned, _)| returned)
-    }
-
-    /// The closure runs on the committer's thread. Its result comes with the transaction's output.
-    pub(crate) fn transact_async<T, E, F>(
-        &self,
-        input: Vec<u8>,
-        body: F,
-    ) -> impl Future<Output = Result<(T, Vec<u8>), E>> + Send + use<T, E, F>
-    where
-        T: Send + 'static,
-        E: From<Error> + Send + 'static,
-        F: FnOnce(&mut Transaction, &[u8]) -> Result<T, E> + Send + 'static,
-    {
-        let (report, returned) = oneshot::channel();
-        let turn: Body = Box::new(move |transaction, input, queue| {
-            let (round, returned) = transaction.run(queue, |transaction| body(transaction, input));
-            // A dropped future does not cancel its transaction.
-            let _ = report.send(returned);
-            Some(round)
-        });
-        let ticket = self.submit(Work::Transaction(input, turn), Caller::Polls);
-        let settled = ticket.map(|ticket| ticket.settled());
-        async move {
-            let verdict = settled?.await;
-            conclude(returned.try_recv().ok(), verdict)
-        }
+        self.round
     }
 }
 

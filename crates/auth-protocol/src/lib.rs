@@ -8,6 +8,15 @@
 //!
 //! Neither end draws random numbers or reads a clock: challenges come from the caller.
 //!
+//! `docs/spec/protocol.md` specifies the messages and keys.
+//!
+//! The KVSEV paper encrypts every message, and has the Auth VM decrypt at a random place. Here orders and
+//! confirmations only have tags, since nothing but a handover holds a secret. The guest copies each request
+//! into private memory to check it, so the host chooses that buffer's plaintext. The buffer needs no random
+//! place: ciphertext fits only its own address, and the state never lies there. The state has a checksum.
+//!
+//! An Auth VM does not read back the erasure of its keys, since whoever can replay that memory would pass the check.
+//!
 //! The feature `vm` (default) builds the Auth VM's end.
 
 #![no_std]

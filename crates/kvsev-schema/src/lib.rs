@@ -1,4 +1,4 @@
-//! The bytes of a typed map's keys and values, which `docs/file-format.md` specifies. It knows no store.
+//! The bytes of a typed map's keys and values, which `docs/spec/files.md` specifies. It knows no store.
 //!
 //! **This crate is internal to KVSEV, and any release may change it.** Use `kvsev::typed`.
 

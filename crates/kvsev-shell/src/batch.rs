@@ -8,6 +8,18 @@ use crate::scatter;
 /// of one renewal.
 ///
 /// If a key, a value or the batch itself is over its limit, `commit` refuses the whole batch.
+///
+/// A value of 4 KiB or more is hashed as it enters the batch. Damage to its bytes after that counts as damage to
+/// a stored pair: in a store without files the write stands, and reads of it fail.
+///
+/// ```
+/// # let store = kvsev::Store::simulated()?;
+/// let mut batch = kvsev::Batch::new();
+/// batch.remove("draft");
+/// batch.insert("published", "text");
+/// store.commit(batch)?;
+/// # Ok::<(), kvsev::Error>(())
+/// ```
 #[derive(Clone, derive_more::Debug)]
 #[debug("Batch {{ len: {}, .. }}", writes.len())]
 pub struct Batch {

@@ -74,7 +74,8 @@ impl Protection {
     /// and the Auth VMs would be replayed with the store.
     ///
     /// Reads and writes keep their promise for as long as nobody can roll back or forge the witness.
-    /// A receipt or a signed head is then this process's word.
+    /// A receipt or a signed head is then this process's word. The store checks with the witness before it hands
+    /// one out, but a checker cannot see that.
     pub fn rests_on_witness(&self) -> bool {
         let is_replayed_too = !self.separate_host && self.platform < Platform::Snp;
         is_replayed_too && self.has_witness && self.witness_interval.is_none()
@@ -92,6 +93,10 @@ impl Protection {
     /// Leases are on beside an embedded host or a daemon on this machine, and under a counter that no
     /// host can set. Beside a witness, only the last counts. A durable store on another machine
     /// than its daemon needs both that counter and a witness.
+    ///
+    /// A write waits longest after a quiet spell, since a lease grows with its epoch's age. In an SEV-SNP guest, the
+    /// counter that no host can set is Secure TSC with migration forbidden. To see that, the store must open as root,
+    /// with the `msr` and `sev-guest` modules loaded. A TDX guest has no such counter.
     pub fn has_leases(&self) -> bool {
         self.has_leases
     }

@@ -2,6 +2,9 @@
 //!
 //! Encrypted memory can be replayed only to the address that it was recorded at. An allocator hands
 //! out the same address again and again, so yesterday's challenge would fit today's slot exactly.
+//!
+//! This only lowers a blind replay's odds. It does nothing against an attacker who watches which addresses are
+//! written, or who replays the whole allocation: the bindings catch those.
 
 use std::ops::Deref;
 

@@ -26,6 +26,9 @@
 //! do when a call fails. [`Builder::directory`] makes a store outlive its process, and
 //! [`Builder::bucket`] its machine. Keys have up to [`MAX_KEY_LEN`] bytes and values up to [`MAX_VALUE_LEN`]; both may be empty.
 //!
+//! [`Builder::build`] has the rules by which a store's files are judged, and [`Builder::witness`] what a
+//! witness changes. [`Store::receipt`] shows a value to someone who does not trust this process.
+//!
 //! # Features
 //!
 //! - `embedded-host` (default) runs the Auth VMs in this process. Without it, a store needs
@@ -34,6 +37,27 @@
 //! - `test-kit` adds the module `testing`: faults on cue, for your own tests and no other build.
 //! - `danger-tamper` is for KVSEV's own tests. Any release may change what it adds.
 //! - `tls` reaches a host daemon at a `tls:` address.
+//!
+//! No feature changes how a report is checked.
+//!
+//! # The paper
+//!
+//! This follows *KVSEV: A Secure In-Memory Key-Value Store with Secure Encrypted Virtualization* (You and
+//! others, SoCC 2023). It keeps the Merkle tree, which here proves misses and ranges too; the root in an Auth
+//! VM that has no operating system, is launched ahead of need and is renewed with its memory key; the
+//! alarm; and random addresses for what waits in memory. It departs from the paper in these ways:
+//!
+//! - Only a host can launch a guest, so the old Auth VM does not create the new one. It encrypts the head's
+//!   keys for a successor.
+//! - In AMD's published firmware, the status by which the paper's new VM learns of the old one's end passes
+//!   through the host unauthenticated. So on hardware that end is the host's word, unless there is a [`Witness`].
+//! - The Secure Processor makes reports slowly, and one at a time. So a read gets a MAC over a fresh
+//!   challenge in place of a report, and writes that wait together share a renewal. Only a [`Receipt`] is signed.
+//! - A read is confirmed before it returns, and not after.
+//! - An embedded store has no channel whose request a new pair could be compared with. So each write is bound
+//!   to a digest that its caller keeps.
+//! - Rust reserves no register to guard nodes while a root is computed. So one copy of each node feeds both
+//!   the old root and the new.
 
 #![forbid(unsafe_code)]
 

@@ -50,7 +50,16 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Refuses to start on any platform weaker than this.
+    /// Refuses to start on any platform weaker than this, whatever the environment says.
+    ///
+    /// [`Platform::Snp`] takes AMD's signature, whatever the host claims.
+    ///
+    /// ```no_run
+    /// use kvsev::{Platform, Store};
+    ///
+    /// let store = Store::builder().connect("vsock:host:7443").require(Platform::Snp).build()?;
+    /// # Ok::<(), kvsev::Error>(())
+    /// ```
     pub fn require(mut self, platform: Platform) -> Self {
         self.attach.required = Some(platform);
         self
@@ -66,6 +75,17 @@ impl Builder {
     }
 
     /// Sets when a write returns.
+    ///
+    /// ```
+    /// use kvsev::{Acknowledge, Store};
+    ///
+    /// let store = Store::builder().simulated().acknowledge(Acknowledge::Queued).build()?;
+    /// for n in 0..1000 {
+    ///     store.insert(format!("key {n}"), "value")?; // can still be lost
+    /// }
+    /// store.flush()?; // all are sealed
+    /// # Ok::<(), kvsev::Error>(())
+    /// ```
     pub fn acknowledge(mut self, acknowledge: Acknowledge) -> Self {
         self.conduct.acknowledge = acknowledge;
         self
@@ -81,7 +101,8 @@ impl Builder {
     }
 
     /// Calls `alarm` for each integrity failure, for the loss of the Auth VM, for a witness that
-    /// holds another head, and for a write that fails after [`Acknowledge::Queued`] has acknowledged it.
+    /// holds another head, for a write that fails after [`Acknowledge::Queued`] has acknowledged it, for a
+    /// snapshot that fails, and for a file that is damaged or lost.
     ///
     /// It runs before the failed call returns, on the caller's thread or on one of the store's. So
     /// it should be quick, and leave writes and recovery to another thread.
@@ -109,6 +130,19 @@ impl Builder {
     }
 
     /// Sets what the store shows to a daemon at a `tls:` address, and demands of it.
+    ///
+    /// ```no_run
+    /// use kvsev::{HostCredentials, Platform, Store};
+    ///
+    /// # let sp_root = [0; 32];
+    /// let store = Store::builder()
+    ///     .connect("tls:root.example:7443")
+    ///     .host_credentials(HostCredentials::read("shop.pem")?)
+    ///     .pin_software_sp(sp_root)
+    ///     .require(Platform::Kvm)
+    ///     .build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[cfg(feature = "tls")]
     pub fn host_credentials(mut self, credentials: snp_host_client::Credentials) -> Self {
         self.attach.remote = self.attach.remote.credentials(credentials);
@@ -138,7 +172,11 @@ impl Builder {
     /// is pinned, and so the embedded host's never is.
     ///
     /// A host that says that it has [PAGE_SWAP_DISABLE](crate::Protection::is_page_swap_disabled) must
-    /// also set that, unless the policy forbids it.
+    /// also set that, unless the policy forbids it. The store does not try again without.
+    ///
+    /// A durable store that goes on with its line in a daemon keeps that line's guest policy, which enters the
+    /// line's key. A policy that demands more refuses the line: open at the store's head to start another. An
+    /// opening that starts a line judges the host afresh, so a host may go back to an older kernel.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.attach.policy = Some(policy);
         self
@@ -154,6 +192,8 @@ impl Builder {
 
     /// Finds the certificate of the host's chip, which KVM does not usually supply. An embedded
     /// SEV-SNP host looks by default in `$KVSEV_VCEK_DIR`, or else in `/var/lib/kvsev/vcek`.
+    ///
+    /// No store fetches it by itself. Without it, starting on SEV-SNP is an error, and never a step down to KVM.
     pub fn vcek_source(mut self, source: impl VcekSource + 'static) -> Self {
         self.attach.vceks = Some(Arc::new(source));
         self
@@ -200,7 +240,17 @@ impl Builder {
     /// away, reads and writes fail.
     ///
     /// A new store needs a witness that holds no head, and a durable one needs the same witness at
-    /// each later opening.
+    /// each later opening. So a store in memory needs an empty register at each start.
+    ///
+    /// The swap at the witness is a write's commit point. If the Auth VM fails after it, the store starts a new
+    /// line at the new head. An idle store checks once a second, so that its alarm rings if another copy has gone on.
+    ///
+    /// | When | Writes give | Reads give | Then |
+    /// |---|---|---|---|
+    /// | the witness refuses or is down | `NotApplied`, at once | `Unavailable`, after any lease or interval | the store goes on when it is back |
+    /// | a swap gets no answer | `Indeterminate`, and later ones `NotApplied` | the same as above | the store sends it until it has one |
+    /// | the Auth VM is lost | `AuthVmLost` | `AuthVmLost` | the store starts a new line |
+    /// | it holds another head, or none | `Superseded` | `Superseded` | the store has stopped for good |
     ///
     /// Inside an SEV-SNP guest, a witness with no interval lets a store start without a host daemon.
     /// It then [stands alone](crate::Protection::rests_on_witness) against a replay.
@@ -213,7 +263,7 @@ impl Builder {
     /// The store asks again after a third of it, and a later opening waits for all of it.
     ///
     /// **This gives up the promise: a copy that was rolled back or left behind gives old values for
-    /// that long, and for longer if its host stops its clock.**
+    /// that long, and for longer if its host stops its clock.** No write builds on them.
     pub fn witness_interval(mut self, interval: Duration) -> Self {
         self.witness_interval = Some(interval);
         self
@@ -222,6 +272,9 @@ impl Builder {
     /// Gives each read its own challenge, although the store could have [leases](crate::Protection::has_leases).
     ///
     /// Reads are then much slower, and writers have no lease to wait out.
+    ///
+    /// Once a holder of a durable store has had leases, the next needs a trusted clock to wait them out. So set this
+    /// if the store may move to a machine without one. To leave leases behind, open with it and write once.
     pub fn without_leases(mut self) -> Self {
         self.forgoes_leases = true;
         self

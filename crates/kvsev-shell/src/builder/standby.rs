@@ -19,6 +19,16 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// A store's pairs in memory, kept level with its [bucket](Builder::bucket). It serves nothing, and
 /// changes nothing until the primary's seat is vacant.
 ///
+/// It has no Auth VM. It asks the witness for the head, fetches the new records, and hashes each. To take over,
+/// it stores the first record of a new line and swaps the head. From then on the old primary's reads and writes
+/// fail at the witness, whatever its clock says. Until that has heard so, one of its writes may be
+/// [indeterminate](Error::Indeterminate), and a read at the new primary tells whether it stands.
+///
+/// A primary leaves its [seat](crate::Seat) at once when it is closed. It lets it run out when it dies, freezes
+/// or loses the witness, and when it cannot store a record or replace its Auth VM. In those last two cases it
+/// goes on once it can, if nobody has taken over. A copy that calls [`build`](Builder::build) takes the seat
+/// from a primary that is well.
+///
 /// ```
 /// # fn run(builder: kvsev::Builder, serve: fn(&kvsev::Store) -> kvsev::Error) -> Result<(), kvsev::Error> {
 /// loop {

@@ -55,7 +55,20 @@ impl Store {
     /// An empty store on the best platform that this process has. [`protection`](Self::protection)
     /// says which that is.
     ///
+    /// That is SEV-SNP, or else KVM, or else a library. It steps down only where the machine has no better, and
+    /// never because of an error. So it fails if KVM has SEV-SNP on but a device is closed to this user or a CPU is
+    /// offline, and if `/dev/kvm` opens and then does not work. Without SEV-SNP, a `/dev/kvm` that is missing or
+    /// closed gives the library, which catches what plain KVM does. With `KVSEV_DANGER_PLATFORM` set to `kvm` or
+    /// `simulated`, the process tries nothing stronger. `kvsev doctor` says how to get more.
+    ///
     /// Inside an SEV-SNP guest, which cannot launch VMs, this fails and asks for a host or a witness.
+    ///
+    /// ```
+    /// let store = kvsev::Store::new()?;
+    /// println!("{}", store.protection());
+    /// assert!(store.is_empty()?);
+    /// # Ok::<(), kvsev::Error>(())
+    /// ```
     pub fn new() -> Result<Self, Error> {
         Self::builder().build()
     }
@@ -79,13 +92,39 @@ impl Builder {
     ///
     /// An opening stops any other copy of the store that has the same daemon or witness. One that is
     /// refused changes no file, and disturbs no such copy.
+    ///
+    /// # Anchors
+    ///
+    /// Old files are as authentic as new ones, so an anchor must name the latest head: the store's Auth VM, alive
+    /// in the [daemon](Self::connect), the [witness](Self::witness), or [you](Self::expect_head).
+    /// [`Store::opened`] says which did, and [`OpenError`](crate::OpenError) why none would.
+    ///
+    /// The files must rebuild to the latest head that any anchor names, and hold the others' heads on the way
+    /// there. An opening never goes past that head. It drops a later record, unless the log says that this was
+    /// sealed: then the anchor is stale, and the opening fails.
+    ///
+    /// The daemon knows a store by its owner key, and keeps a closed store's Auth VM. That VM proves its head by a
+    /// fresh confirmation. Its line's first report is verified again, so a VM of another image, or one that today's
+    /// settings refuse, vouches for nothing. Its line goes on, unless this opening has a witness or other
+    /// [leases](crate::Protection::has_leases). Every other opening starts the next line, one epoch later.
+    ///
+    /// An opening waits until no earlier holder can answer under a lease or a
+    /// [`witness_interval`](Self::witness_interval).
+    ///
+    /// # Moving and upgrading
+    ///
+    /// For a new machine, Auth VM image or firmware, close the store and open it with its witness, or else at its
+    /// head. Another daemon takes [`danger_change_anchor`](Self::danger_change_anchor) too. The store keeps its
+    /// id and its earlier heads, and its epochs go on, so old receipts still verify. An earlier release refuses
+    /// files of a later format, so upgrade a bucket's standbys before its primary.
     pub fn build(self) -> Result<Store, Error> {
         build_if(self, |_| Ok(()))
     }
 
     /// Makes a new, empty store in its [`directory`](Self::directory) or [`bucket`](Self::bucket).
     ///
-    /// It refuses if that holds a store, or if the daemon or the witness knows one of this owner key.
+    /// It refuses if that holds a store, or if the daemon or the witness knows one of this owner key. A creation
+    /// that was cut short can be run again, unless it got as far as its first head.
     pub fn create(self) -> Result<Store, Error> {
         self.run(Intent::Create, |_| Ok(()))
     }

@@ -1,4 +1,4 @@
-//! A durable store's files, which `docs/file-format.md` specifies.
+//! A durable store's files, which `docs/spec/files.md` specifies.
 //!
 //! | Layer | Modules |
 //! |---|---|
@@ -8,6 +8,12 @@
 //! | The log, written and read | `log`, `journal`, `replay`, `reading` |
 //!
 //! Nothing here knows which version is the latest. That takes an anchor.
+//!
+//! Memory on its way to the disk is not trusted. A record is read back after its sync, and a snapshot is
+//! hashed to a confirmed head before it gets its name, so damaged memory never replaces good files. Two faults
+//! are only detected. Damage to the page cache after the read-back is damage to the file, which a scrub finds.
+//! If the copies inside the one step that hashes a batch are garbled, its record gives `WrongRoot`, and only a
+//! snapshot or a backup gets past it.
 
 mod backup_file;
 mod chunker;

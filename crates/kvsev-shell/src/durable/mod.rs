@@ -2,6 +2,17 @@
 //!
 //! The order of a commit is: sync the log, move the witness, seal, mark the log, acknowledge. So the
 //! files always hold the head that an anchor names, and at most a little more.
+//!
+//! | After a crash | The next opening |
+//! |---|---|
+//! | before the record is synced | drops the torn tail |
+//! | before the witness has moved, or with none, before the handover | drops the record |
+//! | after the witness has moved | keeps it |
+//! | between the old VM's handover and its successor | finishes the handover from the old VM's last reply |
+//! | in a snapshot, a creation or an opening | goes on from the files that were complete |
+//!
+//! A named head has the record after it dropped, unless that has its mark. So once the owner has been given a
+//! head, by an opening, `head`, a snapshot or a backup, the next write syncs its mark before it is acknowledged.
 
 pub(crate) mod backup;
 mod follow;

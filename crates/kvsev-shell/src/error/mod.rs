@@ -24,16 +24,19 @@ use crate::head::Head;
 
 /// Why a call failed. A write that fails was not applied, unless its variant says otherwise.
 ///
-/// [`remedy`](Self::remedy) says what to do about it.
+/// [`remedy`](Self::remedy) says what to do about it. No message or `Debug` form shows a key or a value.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Memory was garbled or rolled back. Keys on undamaged paths still work.
     ///
+    /// [`Store::scrub`](crate::Store::scrub) lists the keys that do not. [`Store::repair`](crate::Store::repair)
+    /// rebuilds a durable store, and [`Store::clear`](crate::Store::clear) resets any.
+    ///
     /// If the damage names no key, it may have hit the answer to a write that was applied.
     #[error(transparent)]
     Damaged(#[from] Damage),
-    /// The Auth VM is gone. The data stays, but every call fails until
+    /// The Auth VM is gone, as after a restart of its host. The data stays, but every call fails until
     /// [`Store::recover`](crate::Store::recover). A store with a witness recovers by itself.
     #[error(transparent)]
     AuthVmLost(#[from] AuthVmLost),
@@ -63,7 +66,8 @@ pub enum Error {
     /// The call itself is at fault, and nothing changed.
     #[error(transparent)]
     BadInput(#[from] BadInput),
-    /// A pair of a [typed map](crate::typed) is intact, but of other types than the map's.
+    /// A pair of a [typed map](crate::typed) is intact, but of other types than the map's. Read it with
+    /// the old types, or replace it.
     #[cfg(feature = "serde")]
     #[error(transparent)]
     Undecodable(#[from] kvsev_schema::Undecodable),
@@ -170,6 +174,9 @@ impl AuthVmLost {
 }
 
 /// A write whose handover or swap at the witness was sent, but not seen to finish. The store keeps both versions.
+///
+/// The host can deliver a message at any time after it was sent, so silence never means failure. The store sends
+/// the same bytes again until it has an answer, and other calls fail meanwhile.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the write may or may not be applied in epoch {}: {}", .0.after.epoch(), .0.cause)]
 pub struct IndeterminateWrite(pub(crate) Arc<OpenQuestion>);
@@ -246,7 +253,7 @@ pub enum Cause {
     /// Too many bytes of asynchronous writes are waiting.
     #[error("the queue of writes is full")]
     QueueFull,
-    /// The map has no room for more pairs.
+    /// The map has no room for more pairs: all of its 2³² − 1 slots are taken.
     #[error("the map is full")]
     MapFull,
     /// The random number generator failed.
@@ -296,6 +303,9 @@ pub enum BadInput {
     #[error("the range is over the size limit of a proof")]
     RangeTooLong,
     /// A transaction or an alarm callback waited for a write, which waits for it in turn.
+    ///
+    /// Inside a transaction, this is what a blocking write to the same store gives. A read or an asynchronous write
+    /// gives [`InsideTransaction`](Self::InsideTransaction).
     #[error("a transaction or an alarm callback cannot wait for a write to its own store")]
     WouldDeadlock,
     /// A transaction's closure called its own store, and not its argument. That transaction fails too.

@@ -31,7 +31,7 @@ impl fmt::Display for Opened {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum OpenError {
-    /// The files are older than the latest head, or gone.
+    /// The files are older than the latest head, or gone. Losing the newest of several logs looks the same.
     #[error("rollback: {by} is at epoch {expected}, but {}", files_end(*found))]
     RolledBack {
         /// What knows better.
@@ -50,7 +50,7 @@ pub enum OpenError {
         epoch: u64,
     },
     /// The store went on after this head. Going back would lose acknowledged writes, and nothing
-    /// vouches for the later ones.
+    /// vouches for the later ones. Name the latest head.
     #[error("{by} is out of date: it is at epoch {expected}, and the files go on to epoch {found}")]
     StaleAnchor {
         /// What names the old head.
@@ -88,6 +88,9 @@ pub enum OpenError {
     })]
     OtherAnchor(Authority),
     /// The store's last holder had leases, and this opening has no clock by which to wait them out.
+    ///
+    /// Have that holder write once under [`Builder::without_leases`](crate::Builder::without_leases). Or end it, and
+    /// open once with [`Builder::danger_change_anchor`](crate::Builder::danger_change_anchor).
     #[error(
         "the store's last holder had leases, and this machine's clock is not trusted to wait them \
          out. Have that holder write once without leases, vouch for the clock, or end that holder \

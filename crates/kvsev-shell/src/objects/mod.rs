@@ -1,4 +1,4 @@
-//! A durable store's objects in a bucket, which `docs/bucket.md` specifies.
+//! A durable store's objects in a bucket, which `docs/spec/files.md` specifies.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -2,6 +2,11 @@
 //!
 //! A reader gets a confirmed root, from the running lease or else from the next question to the Auth
 //! VM. Then it looks for itself, so neither its keys nor its values pass through another thread.
+//!
+//! Without a lease, it draws a challenge and joins those who wait. Whoever finds the line free asks the Auth VM
+//! and any witness once for all, and each reader checks that its echo was made from its own challenge. One
+//! thread of the store's asks for futures and for readers that have gone to sleep, and renews a lease that a
+//! read finds near its end.
 
 mod hold;
 mod line;

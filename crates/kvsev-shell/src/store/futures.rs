@@ -18,7 +18,7 @@ pub(super) fn owned(keys: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>, BadInput>
 }
 
 /// **These writes are queued by the call, and not by the first poll.** [`AsyncStore`](crate::AsyncStore) has the
-/// futures that do nothing until polled.
+/// futures that do nothing until polled. Use these where writes must keep the order of their calls.
 ///
 /// Asynchronous writes cannot be made to wait. While 1 GiB of writes is queued, more are refused
 /// with [`Cause::QueueFull`](crate::Cause::QueueFull).
@@ -146,6 +146,18 @@ impl Store {
     ///
     /// If either changes while it waits, the call fails with [`Error::Damaged`], and `body` never sees
     /// a changed input. It should capture only what cannot make its answer wrong.
+    ///
+    /// ```
+    /// # let store = kvsev::Store::simulated()?;
+    /// # store.insert("job/1", "print")?;
+    /// let taken = store.bound_transaction_async(b"job/1".to_vec(), |tx, key| {
+    ///     let job = tx.get(key)?.unwrap_or_default();
+    ///     tx.remove(key);
+    ///     Ok(job)
+    /// });
+    /// assert_eq!(pollster::block_on(taken)?, b"print");
+    /// # Ok::<(), kvsev::Error>(())
+    /// ```
     pub fn bound_transaction_async(
         &self,
         input: Vec<u8>,

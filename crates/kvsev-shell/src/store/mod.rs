@@ -49,7 +49,7 @@ use crate::write::{Caller, Queue, Work};
 ///
 /// Dropping the last clone seals what is queued, and ends the store's threads and VMs. The drop waits
 /// for at most a second, and the rest happens behind it: an opening of the same directory in this
-/// process waits for that, and the process's exit waits for a durable store's queued writes.
+/// process waits for that, and the process's exit waits up to five minutes for a durable store's queued writes.
 ///
 /// A store does not survive `fork`. In a child that is forked while one exists, calls to any store
 /// may hang, or read the pairs as they were at the fork. Fork first, or `exec`.
@@ -118,7 +118,12 @@ impl Store {
     /// Starts a new line of Auth VMs after the old one was lost, if the data is that of `expected`.
     ///
     /// With the Auth VM went the proof of which version is the latest, so you must say: pass a head
-    /// that you kept outside this process's memory. The new line starts one epoch later.
+    /// that you kept outside this process's memory. After a loss in the middle of a write, name its
+    /// [`head_before`](IndeterminateWrite::head_before) or [`head_after`](IndeterminateWrite::head_after), and so
+    /// decide it.
+    ///
+    /// The new line starts one epoch later. It does not prove the old line's end, so a host that only pretended to
+    /// lose the Auth VM has kept it alive.
     ///
     /// A store with a witness does this by itself, and accepts no head but the witness's.
     pub fn recover(&self, expected: &Head) -> Result<(), Error> {

@@ -21,6 +21,13 @@ impl Store {
     }
 
     /// The values of `keys`, in order, from one version and under one confirmation.
+    ///
+    /// ```
+    /// # let store = kvsev::Store::simulated()?;
+    /// store.insert("motd", "hello")?;
+    /// assert_eq!(store.get_many(&["motd", "news"])?, [Some(b"hello".to_vec()), None]);
+    /// # Ok::<(), kvsev::Error>(())
+    /// ```
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Vec<u8>>>, Error> {
         let keys: Vec<&[u8]> = keys.iter().map(AsRef::as_ref).collect();
         self.read(Some(&keys), |it, under| it.pairs.get_many(&under, &keys))

@@ -15,7 +15,11 @@ impl Store {
     /// Shows anyone, offline, what `key` holds now. `kvsev-receipt` and `kvsev verify-receipt` check it.
     ///
     /// The one who will check it draws `nonce`, and so knows that the receipt is not an old one. It
-    /// carries the last 256 heads. Requests that wait together share one signature.
+    /// carries the last 256 heads. Requests that wait together share one signature, and reads are served between
+    /// any two signatures. The store checks each receipt before it returns it, so damage gives an error.
+    ///
+    /// The checker needs the [store's id](crate::Head::store_id) from you, and without SEV-SNP the
+    /// [`software_sp_pin`](Self::software_sp_pin).
     ///
     /// The proof that a key is absent shows the two keys around it, and their short values. So such
     /// a receipt is refused, unless the store was built with
@@ -41,7 +45,8 @@ impl Store {
 
     /// A [`receipt`](Self::receipt) for someone who remembers the head of `epoch`.
     ///
-    /// It carries exactly the heads from that one on, or none if the store no longer has them all.
+    /// It carries exactly the heads from that one on, or none if the store no longer has them all. A store keeps the
+    /// last 32,768.
     pub fn receipt_since(
         &self,
         key: impl AsRef<[u8]>,

@@ -33,7 +33,11 @@ impl Store {
 
     /// Checks every pair against a confirmed root, and then any tier's values and a durable store's files.
     ///
-    /// Reads and writes go on meanwhile. Damage raises the alarm once, and is not an error here.
+    /// That covers every slot, value and entry of the ordered index. The snapshot is hashed to its root, and the log
+    /// is authenticated up to the current head.
+    ///
+    /// Reads and writes go on meanwhile, but a snapshot, a backup, a repair and a scrub's check of the files run one
+    /// at a time. Damage raises the alarm once, and is not an error here.
     ///
     /// ```
     /// # let store = kvsev::Store::simulated()?;
@@ -137,6 +141,9 @@ impl Store {
     ///
     /// A durable store does this by itself as its log grows. Calling it shortens the next opening,
     /// and takes removed pairs out of the files.
+    ///
+    /// Writes go on meanwhile, and keep in memory what they overwrite, as for a [view](Self::view) with no limit. A
+    /// snapshot that would not fit on the disk otherwise keeps only the last 16 of the heads that receipts carry.
     pub fn snapshot(&self) -> Result<Head, Error> {
         self.flush()?;
         self.0.alarm.watch(self.upkeep()?.snapshot())
@@ -146,7 +153,8 @@ impl Store {
     ///
     /// Reads and writes go on meanwhile. The file is encrypted under the owner key, and appears only
     /// once it has been read back and hashed to that head. It holds the values of the store's tier too.
-    /// It replaces no file, and must lie outside the store's directory.
+    /// It replaces no file, and must lie outside the store's directory. Keep the head where whoever controls the disk
+    /// cannot change it.
     ///
     /// ```
     /// # use kvsev::{OwnerKey, Store};

@@ -15,10 +15,24 @@ pub type Range = Scan<Store>;
 ///
 /// Its root was confirmed when it was taken, and each read is hashed to that root. So it gives that
 /// version's pairs or an error, and asks no Auth VM. The root lies in this value and nowhere in the
-/// store, so it is as safe as your own variables.
+/// store, so it is as safe as your own variables: whoever replays them together with the store gets an earlier
+/// view's answers, with no error. A read that must be fresh against that attacker goes to the store.
 ///
-/// The store keeps what later writes overwrite. Past a [limit](crate::Builder::view_limit) it
+/// The store keeps the old form of each pair and node that later writes change, once however often they do.
+/// [`Stats::view_bytes`](crate::Stats::view_bytes) counts them. Past a [limit](crate::Builder::view_limit) it
 /// gives the version up, and reads fail with [`Error::ViewExpired`]. A view keeps the store open.
+///
+/// ```
+/// # let store = kvsev::Store::simulated()?;
+/// # store.load([("balance/ada", 70u64), ("balance/bob", 30), ("total", 100)].map(|(k, n)| (k, n.to_le_bytes())))?;
+/// let view = store.view()?;
+/// let mut total = 0;
+/// for pair in view.scan_prefix("balance/") {
+///     total += u64::from_le_bytes(pair?.1.try_into().unwrap());
+/// }
+/// assert_eq!(view.get("total")?.unwrap(), total.to_le_bytes());
+/// # Ok::<(), kvsev::Error>(())
+/// ```
 #[derive(Clone, derive_more::Debug)]
 #[debug("View {{ epoch: {}, .. }}", self.epoch())]
 pub struct View {

@@ -35,6 +35,13 @@ pub struct Changes<K = Vec<u8>, V = Vec<u8>> {
 /// It never holds up a commit. One that falls more than [`WATCH_BUFFER`](crate::WATCH_BUFFER) behind gives
 /// [`Error::Lagged`], and goes on after the latest epoch. It ends after any other error: when
 /// the store has stopped for good, or when the changes that wait for it are damaged.
+///
+/// Writes to all keys count towards that buffer. After waking watchers, the store lets 0.2 ms pass for each, and
+/// at most 20 ms, before it wakes them again.
+///
+/// A watch trusts its own count of epochs, and a key in the store's memory under which each change has a tag.
+/// It asks no Auth VM, so **silence proves nothing**: a dropped change shows only when a later epoch's arrives,
+/// as `Lagged`.
 #[derive(derive_more::Debug)]
 #[must_use]
 #[debug("Watch {{ epoch: {epoch}, .. }}")]

@@ -104,6 +104,10 @@ impl Store {
     }
 
     /// Applies all of `batch` or none of it, with one renewal.
+    ///
+    /// A write that changes nothing is confirmed, but renews nothing, so the epoch stays. Blocking writes wait while
+    /// 64 MiB are queued. A commit of many small writes takes far more memory than their bytes, so use
+    /// [`load`](Self::load) for bulk data.
     pub fn commit(&self, batch: Batch) -> Result<(), Error> {
         self.finish(self.submit(batch, Caller::Blocks)?)
     }
@@ -121,6 +125,13 @@ impl Store {
     /// Inserts any number of pairs, in batches, and returns how many there were once all are sealed.
     ///
     /// It is not atomic: after an error, the store holds some first part of the pairs.
+    ///
+    /// ```
+    /// # let store = kvsev::Store::simulated()?;
+    /// let pairs = (0..1000u32).map(|n| (n.to_be_bytes(), "value"));
+    /// assert_eq!(store.load(pairs)?, 1000);
+    /// # Ok::<(), kvsev::Error>(())
+    /// ```
     pub fn load<K: AsRef<[u8]>, V: AsRef<[u8]>>(
         &self,
         pairs: impl IntoIterator<Item = (K, V)>,
@@ -167,12 +178,18 @@ impl Store {
     ///
     /// What `body` returns comes back only if the disk and the witness have just taken what a write
     /// would need, even if it wrote nothing. So filling either does not keep its other branches working.
-    /// To read, use a [`view`](Self::view).
+    /// Each transaction needs the disk to take 16 KiB, however little it writes. One that writes nothing or aborts
+    /// still costs a sync, a swap at the witness, a successor VM and a fresh confirmation, though its epoch stays.
+    /// So to read, use a [`view`](Self::view). The host sees whether a transaction wrote, and can fail only the
+    /// branch that does. Against a host, record the attempt in every branch.
     ///
     /// Other writers wait while `body` runs, so keep it short. It reads and writes through its argument:
     /// a call on this store is [refused](crate::BadInput::InsideTransaction). Other threads are not its
     /// part: their reads miss queued writes, and waiting for their writes never ends. What it reads may
-    /// not be sealed yet, so act on that only after this call has returned.
+    /// not be sealed yet, so act on that only after this call has returned: if a write that it read fails, so does
+    /// the transaction. It may read a view that was taken before.
+    ///
+    /// What `body` captures and returns is trusted like your own variables. Its writes are bound from when it returns.
     ///
     /// ```
     /// # let store = kvsev::Store::simulated()?;

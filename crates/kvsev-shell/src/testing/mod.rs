@@ -4,6 +4,13 @@
 //! store is the real one, and so is each error. Its Auth VM is simulated under a software Secure
 //! Processor, so it protects nothing: **turn the feature `test-kit` on for tests only.**
 //!
+//! ```toml
+//! [dev-dependencies]
+//! kvsev = { version = "0.1", features = ["test-kit"] }
+//! ```
+//!
+//! Have your service take a [`Builder`] or a store, and give it the kit's:
+//!
 //! ```
 //! use kvsev::{Remedy, testing::Kit};
 //!
@@ -21,6 +28,19 @@
 //!
 //! [`garble`] and [`Memory`] damage a store's memory, and need no kit. Where a call takes a
 //! [`Store`], an [`AsyncStore`](crate::AsyncStore) gives its [`blocking`](crate::AsyncStore::blocking) one.
+//!
+//! | To get | Call | It needs | End it with |
+//! |---|---|---|---|
+//! | `Damaged` | [`garble`], [`Memory::put_back`] | | [`Harm::undo`], or [`Store::repair`] |
+//! | `AuthVmLost` | [`Kit::lose_auth_vm`] | | [`Kit::heal`], and with no witness [`Store::recover`] |
+//! | `Indeterminate` | [`Kit::interrupt_next_write`] | | [`Kit::heal`] |
+//! | `NotApplied` | [`Kit::fill_disk`], [`Kit::fail_disk`] | a directory | [`Kit::heal`] |
+//! | `Unavailable` | [`Kit::cut_off_witness`] | a witness | [`Kit::heal`] |
+//! | `Superseded` | [`Kit::supersede`] | a witness | nothing |
+//! | `Superseded` | `build` on [`Kit::clone_machine`] | a witness and a directory | going on with the clone |
+//!
+//! Unlike a real machine, a kit has no daemon, so no Auth VM vouches for a reopening. Its disk never loses what
+//! was not synced. Its store has no leases, under which reads would go on for a moment after a fault.
 
 mod disk;
 mod host;

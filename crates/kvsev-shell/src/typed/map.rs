@@ -54,7 +54,9 @@ impl sealed::Write for Batch {
 }
 
 impl<K: Key, V: Serialize + DeserializeOwned> Map<K, V> {
-    /// The map of this name. Nothing is stored until a pair is.
+    /// The map of this name, which may be any text. Nothing is stored until a pair is.
+    ///
+    /// Its stored keys begin with the byte `ff`, so they meet no untyped key that is UTF-8.
     pub const fn new(name: &'static str) -> Self {
         let types = PhantomData;
         Self { name, types }

@@ -42,7 +42,8 @@
 //!   other characters. Use a `BTreeSet` or a `BTreeMap`. Items that are only joined may come in any order.
 //!
 //! A value that serializes differently each time, as with a random nonce, need only be readable.
-//! `docs/file-format.md` specifies the bytes.
+//! One that nests over 255 deep is refused. A `Vec<u8>` takes up to two bytes for each of its own, unless it is
+//! marked with `serde_bytes`. `docs/spec/files.md` specifies the bytes.
 //!
 //! # Another type of key
 //!

@@ -35,7 +35,8 @@ pub struct Transaction {
 
 impl Transaction {
     /// Lets this transaction succeed although the disk or the witness would refuse a write, as long
-    /// as it only reads, removes or shrinks. One that writes nothing then costs neither of them.
+    /// as it only reads, removes or shrinks. One that writes nothing then costs neither of them. It is for a
+    /// transaction whose success is no secret, such as one that frees room.
     ///
     /// **If its success tells a secret, as after a PIN check, whoever fills the disk gets free guesses.**
     pub fn danger_skip_write_check(&mut self) {

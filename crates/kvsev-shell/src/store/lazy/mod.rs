@@ -23,7 +23,12 @@ use crate::stats::Stats;
 ///
 /// Each promises what the [`Store`]'s call of the same name does. A write is queued at its first
 /// poll, and dropping the future after that does not cancel it. While 1 GiB of writes is queued,
-/// more are refused with [`Cause::QueueFull`].
+/// more are refused with [`Cause::QueueFull`]. That leaves out the futures themselves, and the memory that
+/// their commit will take.
+///
+/// A read under a [lease](Protection::has_leases) is ready at its first poll. Until that poll its keys are
+/// trusted like your own variables. `AsyncStore::from` and [`blocking`](Self::blocking) lead from one handle to
+/// the other.
 ///
 /// Dropping the last handle waits for nothing. [`close`](Self::close) tells when the store has ended, and how.
 ///

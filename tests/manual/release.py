@@ -119,7 +119,7 @@ def checks(build: Build) -> dict[str, Callable[[], object]]:
     )
     if manual.unused:
         raise Failure(f"nothing runs or omits {sorted(manual.unused)}")
-    start = f"commit={COMMIT} rustc_flags=({shlex.join(build.rustc_flags())})\n"
+    start = f"commit={COMMIT}\n"
     saved = {
         "snippets.rs": doctests(snippets),
         "rustdoc.rs": doctests(rustdoc_examples()),

@@ -144,7 +144,6 @@ try_snippets() {
 
 try_examples() {
     git -C "$CLONE" archive "$commit" examples snp-host/examples crates/{kvsev-lab,snp-guest}/examples | tar -x
-    build() { rustc --edition 2024 "${rustc_flags[@]}" -o "$@"; }
     build bank examples/src/bin/bank/main.rs
     build threads examples/src/bin/threads.rs
     CARGO_BIN_EXE_bank=$PWD/bank CARGO_BIN_EXE_threads=$PWD/threads build tests --test examples/tests/examples/main.rs

@@ -4,6 +4,7 @@ So a command may use a well-known port or path, and whatever it leaves running e
 """
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -19,6 +20,7 @@ START = """
 set -Eeuo pipefail
 trap 'echo "FAILED: $BASH_COMMAND" >&2' ERR
 ip link set lo up
+build() { rustc --edition 2024 "${rustc_flags[@]}" -o "$@"; }
 """
 
 
@@ -28,6 +30,7 @@ class Failure(Exception):
 
 def run(script: str, build: Build) -> str:
     """All that the script printed."""
+    flags = f"rustc_flags=({shlex.join(build.rustc_flags())})"
     environment = os.environ | {
         "CLONE": str(Path.cwd()),
         "TARGET": str(build.target),
@@ -35,7 +38,7 @@ def run(script: str, build: Build) -> str:
     }
     with TemporaryDirectory() as folder, TemporaryFile("w+") as log:
         process = subprocess.Popen(
-            [*UNSHARE, "bash", "-c", START + script],
+            [*UNSHARE, "bash", "-c", flags + START + script],
             cwd=folder,
             env=environment | {"XDG_STATE_HOME": f"{folder}/state"},
             stdin=subprocess.DEVNULL,

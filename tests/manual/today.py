@@ -2,7 +2,7 @@
 
 A block of `sh` is run, and a `text` block after it has lines that it must print, in which `…`
 stands for anything. A block that begins with a file's name in a comment is saved under that name.
-The remaining Rust is doctests of `tests/lib.rs`.
+Any other Rust is a program, which is built and run.
 """
 
 import re
@@ -36,17 +36,20 @@ def without_hardware(text: str) -> str:
     lines = text.replace("\\\n", "").splitlines()
     asks = [f"{it} --help >/dev/null" for it in lines if it.startswith("kvsev ")]
     values = f"STORE_ID={'0' * 64} NONCE={'0' * 64} IMAGE={'0' * 96} HOST=localhost"
-    return "\n".join([f"bash -nc {shlex.quote(text)}", values, *asks])
+    return "\n".join([f"bash -nc {shlex.quote(text)}", "(", values, *asks, ")"])
 
 
 def commands(block: Block) -> str:
+    printed = f"printf %s {shlex.quote(block.text)}"
     if block.text.startswith(HARDWARE):
         return without_hardware(block.text)
     if block.language == "sh":
         return block.text
     if name := FILE_NAME.match(block.text):
-        return f"printf %s {shlex.quote(block.text)} >{name[1]}"
-    if block.language not in ("text", "rust", "mermaid"):
+        return f"{printed} >{name[1]}"
+    if block.language == "rust":
+        return f"{printed} | build program -Dwarnings -\n./program"
+    if block.language not in ("text", "mermaid"):
         raise Failure(f"nothing runs this block:\n{block.text}")
     return ""
 

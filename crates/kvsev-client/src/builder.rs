@@ -13,10 +13,10 @@ use zeroize::Zeroizing;
 
 use crate::attest::{Attested, attest};
 use crate::audit::{Auditor, Callback, MOST_QUEUED, Standing};
-use crate::client::{Client, Line, Session};
 use crate::error::{Alarm, Error};
 use crate::link::{Link, unexpected_reply, unless_failed};
 use crate::memory::{Memory, default_folder};
+use crate::session::{Client, Line, Session};
 use crate::tls::{self, Identity};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -91,6 +91,9 @@ impl Builder {
     }
 
     /// Remembers stores and heads here, and not in `$XDG_STATE_HOME/kvsev` or `~/.local/state/kvsev`.
+    ///
+    /// Files are replaced whole and under a lock, so clients can share the folder. A damaged one is
+    /// [`Error::Memory`].
     pub fn state_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folder = Some(folder.into());
         self
@@ -103,6 +106,8 @@ impl Builder {
     }
 
     /// Sets how long each connection, request and signature may take: 10 seconds by default.
+    ///
+    /// A server that is too busy to give evidence is asked again for that long.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(LONGEST_TIMEOUT);
         self
@@ -125,7 +130,11 @@ impl Builder {
     /// Returns each answer as soon as its proof holds, and has its head signed in the background.
     ///
     /// **A lie is then returned before it is caught, and an answer may be from any epoch since the last
-    /// that this client saw.** [`Client::verified`] waits for the signature.
+    /// that this client saw.** [`Client::verified`] waits for the signature. Call it before a read too, if
+    /// the server must not hide other clients' newest writes.
+    ///
+    /// Many answers then share one signature. Requests wait only if the answers of 4,096 epochs are
+    /// queued.
     pub fn danger_check_in_background(mut self) -> Self {
         self.in_background = true;
         self
@@ -142,6 +151,10 @@ impl Builder {
     ///
     /// `owner_key` is the contents of the file that `kvsev keygen` wrote. A server with files opens its
     /// store, and never creates it. This returns once it serves, or with its reason for not starting.
+    ///
+    /// Anyone can launch the same image with other flags. So the measurement, or on Azure the PCRs,
+    /// should cover the server's command line, or the policy should demand a HOST_DATA or a chip
+    /// that is yours.
     pub async fn provision(
         &self,
         address: &str,

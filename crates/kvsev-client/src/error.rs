@@ -61,6 +61,9 @@ pub enum Alarm {
         reason: Refusal,
     },
     /// Answers were given, and then no signed head came to vouch for them.
+    ///
+    /// The one that came with an answer was garbled or refused, or under background checking did
+    /// not come.
     #[error("the answers from epoch {epoch} on cannot be verified: {cause}")]
     Unverified {
         /// The epoch of the first such answer.
@@ -69,6 +72,9 @@ pub enum Alarm {
         cause: Box<Error>,
     },
     /// The store is not shown to continue the highest head that was seen before.
+    ///
+    /// A server that restarts under the same owner key with no files begins again at epoch 0, and
+    /// rightly raises this.
     #[error("{reason} (the head is remembered in {file:?})")]
     Discontinuity {
         /// A rollback, a fork, or a head that is too far ahead to tell.
@@ -77,6 +83,9 @@ pub enum Alarm {
         file: PathBuf,
     },
     /// The server shows another store than it did before, or than the one that was named.
+    ///
+    /// A restart with no owner key makes a new store. Once its owner confirms that, name it with
+    /// [`Builder::store_id`](crate::Builder::store_id).
     #[error(
         "expected store {}, but the server shows store {}",
         hex::encode(expected),

@@ -33,6 +33,10 @@ pub enum Lookup {
     /// A proof shows that the key is absent, or that its item has expired or been flushed.
     ProvedMiss,
     /// Only the attested server's word says so. It runs with `-X`, and a proof would show other items.
+    ///
+    /// The signed heads around it are still checked, so a rollback or a fork is an alarm. From a
+    /// server whose evidence does not say `-X`, it is
+    /// [`Alarm::WrongAnswer`](crate::Alarm::WrongAnswer).
     UnprovedMiss,
 }
 

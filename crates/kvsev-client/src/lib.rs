@@ -39,7 +39,28 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! It needs a tokio runtime with I/O and time. `docs/client.md` says what is and is not caught.
+//! It needs a tokio runtime with I/O and time. The server is `kvsev serve -Z`, whose items it shares
+//! with memcached's stock clients.
+//!
+//! # What an answer costs
+//!
+//! One round trip and two signatures, and a synced write of the state file if the head has moved. A
+//! second round trip is needed only if the server is too busy for a long history, or another client
+//! has meanwhile remembered a later head. An idle client asks for a signed head every 2 seconds, on
+//! a second connection, so that the store does not outrun it.
+//!
+//! # What is not caught
+//!
+//! The server holds the owner key, so an eviction or an overwrite that it seals is true history.
+//! Only its measurement says that it follows the rules. A failure that it reports is its own word,
+//! and so is an [unproved miss](Lookup::UnprovedMiss).
+//!
+//! # The paper
+//!
+//! The KVSEV paper has the owner attest the store's VM and provision it for TLS, which is
+//! [`Builder::provision`]. It verifies after answering. Here that is [an
+//! option](Builder::danger_check_in_background), since a caller would act on a lie before it is
+//! caught.
 
 #![forbid(unsafe_code)]
 
@@ -51,12 +72,13 @@ mod error;
 mod item;
 mod link;
 mod memory;
+mod session;
 mod tls;
 
 pub use builder::Builder;
-pub use client::Client;
 pub use error::{Alarm, Error};
 pub use item::{Item, Lookup};
 pub use kvsev_receipt::{Head, Refusal};
+pub use session::Client;
 pub use snp_verify::{Crl, Policy, VcekSource, VerifiedReport};
 pub use tls::Identity;

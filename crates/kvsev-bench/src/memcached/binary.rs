@@ -3,7 +3,7 @@
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::session::{Reply, unexpected};
+use super::reply::{Reply, unexpected};
 use crate::error::Error;
 use crate::ledger::{KEY_LEN, Ledger, Operation};
 

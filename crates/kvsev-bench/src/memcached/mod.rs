@@ -1,6 +1,7 @@
 //! Load on a memcached server: one thread's connections, under one event loop.
 
 mod binary;
+mod reply;
 mod session;
 mod text;
 

@@ -3,20 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use super::reply::unexpected;
 use super::{binary, text};
 use crate::error::Error;
 use crate::ledger::{Ledger, Operation};
 use crate::load::Protocol;
-
-/// A whole reply. It has a value if it answers a read that found one.
-pub(super) struct Reply<'a> {
-    pub(super) len: usize,
-    pub(super) value: Option<&'a [u8]>,
-}
-
-pub(super) fn unexpected(bytes: &[u8]) -> Error {
-    Error::Reply(bytes[..bytes.len().min(100)].escape_ascii().to_string())
-}
 
 pub(super) struct Session {
     protocol: Protocol,

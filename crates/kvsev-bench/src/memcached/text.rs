@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::session::{Reply, unexpected};
+use super::reply::{Reply, unexpected};
 use crate::error::Error;
 use crate::ledger::{Ledger, Operation};
 

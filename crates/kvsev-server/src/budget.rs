@@ -6,7 +6,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
+
+use crate::trimming::Churn;
 
 /// What each connection may hold outside the budget, so that small requests never wait for it.
 pub(crate) const ALLOWANCE: usize = 16 << 10;
@@ -14,8 +16,7 @@ pub(crate) const ALLOWANCE: usize = 16 << 10;
 pub(crate) struct Budget {
     pub(crate) size: usize,
     state: Mutex<State>,
-    /// Told when half of the budget has come back while others wait for it.
-    pub(crate) churned: Notify,
+    pub(crate) churn: Arc<Churn>,
 }
 
 struct State {
@@ -25,8 +26,6 @@ struct State {
     is_overdrawn: bool,
     waiters: VecDeque<Waiter>,
     tickets: u64,
-    /// What has come back since [`Budget::take_churn`].
-    churn: usize,
 }
 
 struct Waiter {
@@ -61,23 +60,13 @@ impl Budget {
             is_overdrawn: false,
             waiters: VecDeque::new(),
             tickets: 0,
-            churn: 0,
         });
-        let churned = Notify::new();
-        Arc::new(Self {
-            size,
-            state,
-            churned,
-        })
+        let churn = Arc::new(Churn::new(size));
+        Arc::new(Self { size, state, churn })
     }
 
     pub(crate) fn used(&self) -> usize {
         self.size.saturating_sub(self.state.lock().free)
-    }
-
-    /// The bytes that have come back since the last call.
-    pub(crate) fn take_churn(&self) -> usize {
-        std::mem::take(&mut self.state.lock().churn)
     }
 
     pub(crate) fn share(self: &Arc<Self>) -> Arc<Share> {
@@ -126,8 +115,8 @@ impl Budget {
             state.is_overdrawn = true;
             granted.push((waiter.reply, self.grant(0, true)));
         }
-        if state.churn >= self.size / 2 && !state.waiters.is_empty() {
-            self.churned.notify_one();
+        if !state.waiters.is_empty() {
+            self.churn.hurry();
         }
         drop(state);
         // A grant that nobody takes is dropped.
@@ -139,11 +128,9 @@ impl Grant {
     fn give_back(&mut self, bytes: usize, overdraft: bool) {
         (self.bytes, self.is_overdraft) = (self.bytes - bytes, self.is_overdraft && !overdraft);
         if bytes > 0 || overdraft {
+            self.budget.churn.add(bytes, overdraft);
             self.budget.dispense(|state| {
                 state.free += bytes;
-                // An overdraft may have been of any size.
-                let churn = if overdraft { self.budget.size / 8 } else { 0 };
-                state.churn = state.churn.saturating_add(bytes + churn);
                 state.is_overdrawn &= !overdraft;
             });
         }
@@ -169,8 +156,7 @@ struct Account {
 
 impl Drop for Account {
     fn drop(&mut self) {
-        let mut state = self.grant.budget.state.lock();
-        state.churn = state.churn.saturating_add(ALLOWANCE);
+        self.grant.budget.churn.add(ALLOWANCE, false);
     }
 }
 

@@ -1,15 +1,14 @@
 //! A server's settings.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use kvsev::Acknowledge;
 
 use crate::attested::Attester;
+use crate::endpoint::Endpoint;
 use crate::error::StartError;
 use crate::tier_file::TierFile;
 use crate::tls::TlsFiles;
@@ -77,23 +76,6 @@ pub struct Config {
     pub acknowledge: Acknowledge,
 }
 
-/// A place to listen.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Endpoint {
-    /// TCP. With port 0, the system picks one.
-    Tcp(SocketAddr),
-    /// TLS over TCP.
-    Tls(SocketAddr),
-    /// A Unix socket.
-    Unix {
-        /// Where it is created.
-        path: PathBuf,
-        /// Its mode, such as `0o700`.
-        permissions: u32,
-    },
-}
-
 /// The protocols that clients may speak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -104,18 +86,6 @@ pub enum Protocol {
     Text,
     /// The binary protocol.
     Binary,
-}
-
-/// What is asked of TLS clients. Each path names a PEM file of the authorities to trust.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ClientCertificates {
-    /// Anyone may connect.
-    Unasked,
-    /// Anyone may connect, but a certificate that is shown must be valid.
-    Optional(PathBuf),
-    /// Only a client with a valid certificate may connect.
-    Required(PathBuf),
 }
 
 impl Default for Config {
@@ -222,15 +192,5 @@ impl Config {
             return Ok(());
         };
         Err(StartError::Config(fault))
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => write!(f, "tcp:{address}"),
-            Self::Tls(address) => write!(f, "tls:{address}"),
-            Self::Unix { path, .. } => write!(f, "unix:{}", path.display()),
-        }
     }
 }

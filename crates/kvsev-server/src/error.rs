@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::config::Endpoint;
+use crate::endpoint::Endpoint;
 
 /// Why a server cannot start.
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -10,10 +9,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::config::{Config, Endpoint};
+use crate::config::Config;
+use crate::endpoint::Endpoint;
 use crate::error::StartError;
-use crate::server::Shared;
-use crate::standby::Status;
+use crate::role::Role;
 use crate::{listener, metrics};
 
 const MOST_CONNECTIONS: usize = 64;
@@ -23,13 +22,6 @@ const DEADLINE: Duration = Duration::from_secs(5);
 const HEALTH_DEADLINE: Duration = Duration::from_secs(2);
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
-
-/// What the pages are about.
-#[derive(Clone)]
-pub(crate) enum Role {
-    Primary(Arc<Shared>),
-    Standby(Arc<Status>),
-}
 
 /// The caller is inside a runtime.
 pub(crate) fn bind(config: &Config) -> Result<Option<(SocketAddr, TcpListener)>, StartError> {

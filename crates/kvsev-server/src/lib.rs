@@ -21,6 +21,18 @@
 //! ```
 //!
 //! The feature `vault` lets the TLS key be kept in a `kvsev-vault`.
+//!
+//! # Reference
+//!
+//! `kvsev serve --help` has the protocols' limits and failures, the metrics, what is not covered
+//! while a request waits, and the differences from memcached. All of that holds for this crate,
+//! where [`Config`] takes the place of the flags and [`Handle`] that of the signals.
+//!
+//! # The paper
+//!
+//! The KVSEV paper modifies memcached. This is a server of its own with the same protocols, and so
+//! has no slabs. The paper encrypts a new pair again to compare it with its request. Here each
+//! request and each answer has a keyed digest for as long as it waits.
 
 #![forbid(unsafe_code)]
 
@@ -31,6 +43,7 @@ mod clock;
 mod command;
 mod config;
 mod connection;
+mod endpoint;
 mod errands;
 mod error;
 #[cfg(fuzzing)]
@@ -44,7 +57,9 @@ mod nest;
 mod number;
 mod protocol;
 mod rehearsal;
+mod role;
 mod server;
+mod shared;
 mod standby;
 mod stats;
 #[cfg(feature = "danger-tamper")]
@@ -55,7 +70,8 @@ mod trimming;
 
 pub use crate::attested::Evidence;
 pub use crate::attested::{Attester, Secrets, WaitingServer};
-pub use crate::config::{ClientCertificates, Config, Endpoint, Protocol};
+pub use crate::config::{Config, Protocol};
+pub use crate::endpoint::Endpoint;
 pub use crate::error::{StartError, TlsError};
 pub use crate::protocol::VERSION;
 pub use crate::server::MOST_VMS;
@@ -64,4 +80,4 @@ pub use crate::standby::Standby;
 #[cfg(feature = "danger-tamper")]
 pub use crate::tamper::{DangerTamper, Target};
 pub use crate::tier_file::{NewTier, TierFile, annex_of};
-pub use crate::tls::TlsFiles;
+pub use crate::tls::{ClientCertificates, TlsFiles};

@@ -15,8 +15,8 @@ use socket2::{Domain, SockAddr, Type};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use crate::config::Endpoint;
-use crate::server::Shared;
+use crate::endpoint::Endpoint;
+use crate::shared::Shared;
 use crate::stats::Counter;
 
 /// How long accepting pauses after an error, which is mostly a lack of descriptors.

@@ -12,8 +12,8 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
-use crate::http::Role;
-use crate::server::Shared;
+use crate::role::Role;
+use crate::shared::Shared;
 use crate::stats::Counter;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

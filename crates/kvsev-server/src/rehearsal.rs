@@ -6,7 +6,8 @@ use kvsev_tiering::TierInsides;
 
 use crate::cache::Inventory;
 use crate::clock::Clock;
-use crate::config::{Config, Endpoint};
+use crate::config::Config;
+use crate::endpoint::Endpoint;
 use crate::error::StartError;
 use crate::listener::try_binding;
 use crate::tier_file::TierFile;

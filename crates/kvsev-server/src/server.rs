@@ -12,19 +12,20 @@ use std::time::{Duration, Instant};
 
 use kvsev::Store;
 use tokio::runtime::{self, Runtime};
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use crate::cache::{Cache, Inventory};
 use crate::clock::Clock;
-use crate::config::{Config, Endpoint};
+use crate::config::Config;
+use crate::endpoint::Endpoint;
 use crate::errands::Errands;
 use crate::error::{StartError, TlsError};
-use crate::http::Role;
 use crate::listener::{Client, Listener};
+use crate::role::Role;
+use crate::shared::Shared;
 use crate::stats::Stats;
 use crate::tls::Tls;
-use crate::trimming::keep_trim;
 use crate::{connection, http};
 
 /// How long a stopping server waits for clients to take their last replies.
@@ -33,39 +34,6 @@ const GRACE: Duration = Duration::from_secs(3);
 const SPARE_THREADS: usize = 2;
 /// Those of an embedded host: 8 in its pool, 9 with its reaper, and 3 in the store's hands.
 pub const MOST_VMS: usize = 8 + 9 + 3;
-
-/// What all of a server's tasks share.
-pub(crate) struct Shared {
-    pub(crate) config: Config,
-    pub(crate) endpoints: Vec<Endpoint>,
-    pub(crate) clock: Clock,
-    pub(crate) cache: Arc<Cache>,
-    pub(crate) stats: Arc<Stats>,
-    pub(crate) tls: Option<Tls>,
-    pub(crate) seats: Arc<Semaphore>,
-    /// A dump of keys holds a page and an old version of the store, so they take turns.
-    pub(crate) dump_turn: Semaphore,
-    stop: watch::Sender<bool>,
-}
-
-impl Shared {
-    pub(crate) fn open_connections(&self) -> usize {
-        self.config.max_connections.get() as usize - self.seats.available_permits()
-    }
-
-    pub(crate) fn stop(&self) {
-        self.stop.send_replace(true);
-    }
-
-    pub(crate) fn is_stopping(&self) -> bool {
-        *self.stop.borrow()
-    }
-
-    pub(crate) async fn stopping(&self) {
-        // The sender is `self`'s, so there is no error.
-        let _ = self.stop.subscribe().wait_for(|&stop| stop).await;
-    }
-}
 
 /// A server whose settings have been checked and whose keys have been read.
 ///
@@ -234,17 +202,7 @@ impl Prepared {
             (Arc::clone(&stats), errands),
         )?;
 
-        let shared = Arc::new(Shared {
-            seats: Arc::new(Semaphore::new(config.max_connections.get() as usize)),
-            config,
-            endpoints,
-            clock,
-            cache,
-            stats,
-            tls,
-            dump_turn: Semaphore::new(1),
-            stop: watch::Sender::new(false),
-        });
+        let shared = Arc::new(Shared::new(config, endpoints, clock, cache, stats, tls));
         let mut server = Server {
             handle: Handle(Arc::clone(&shared)),
             metrics,
@@ -267,7 +225,7 @@ impl Prepared {
             tasks.spawn(Arc::clone(&shared.cache).keep_tidy());
             tasks.spawn(Arc::clone(&shared.cache).reclaim_tier());
             if let Some(trim) = shared.config.trim_memory {
-                tasks.spawn(keep_trim(Arc::clone(&shared.cache.budget), trim));
+                tasks.spawn(Arc::clone(&shared.cache.budget.churn).keep_trim(trim));
             }
             shared.stopping().await;
             tasks.shutdown().await;
@@ -295,6 +253,8 @@ async fn work(mut clients: mpsc::UnboundedReceiver<Client>, shared: Arc<Shared>)
 
 impl Handle {
     /// Has the server stop listening, and close each connection after its current requests.
+    ///
+    /// Commands that have begun are sealed, and get 3 seconds to be answered.
     pub fn stop(&self) {
         self.0.stop();
     }

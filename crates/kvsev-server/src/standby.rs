@@ -6,21 +6,24 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use kvsev::{BadInput, Builder, Lag, Store};
-use parking_lot::Mutex;
+use kvsev::{BadInput, Builder, Store};
 use tokio::sync::oneshot;
 
 use crate::cache::Inventory;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::error::StartError;
-use crate::http::{self, Role};
+use crate::http;
+use crate::role::{Role, Status};
 use crate::server::{Prepared, Server, runtime};
 
 /// Between two tries at reading the store.
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// A [`kvsev::Standby`] that checks the items too, and serves `/health` and `/metrics`.
+///
+/// It listens for no client. Call [`poll`](Self::poll) until that gives the store, and then
+/// [`prepare`](Self::prepare).
 pub struct Standby {
     builder: Builder,
     config: Config,
@@ -28,27 +31,6 @@ pub struct Standby {
     inventory: Option<Inventory>,
     status: Arc<Status>,
     _monitor: Option<Monitor>,
-}
-
-/// The lag, once the store is read, and why the last step failed, if it did.
-#[derive(Default)]
-pub(crate) struct Status(Mutex<(Option<Lag>, Option<String>)>);
-
-impl Status {
-    pub(crate) fn lag(&self) -> Option<Lag> {
-        self.0.lock().0.clone()
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (lag, trouble) = &*self.0.lock();
-        match lag {
-            Some(lag) => write!(f, "standby, {:.1} s behind", lag.time().as_secs_f64())?,
-            None => f.write_str("starting, to be a standby")?,
-        }
-        trouble.iter().try_for_each(|why| write!(f, ": {why}"))
-    }
 }
 
 /// The thread of the two pages. Dropping it frees their port.

@@ -16,8 +16,19 @@ use rustls::{RootCertStore, ServerConfig};
 use snp_verify::files::{self, FileError};
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::ClientCertificates;
 use crate::error::TlsError;
+
+/// What is asked of TLS clients. Each path names a PEM file of the authorities to trust.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ClientCertificates {
+    /// Anyone may connect.
+    Unasked,
+    /// Anyone may connect, but a certificate that is shown must be valid.
+    Optional(PathBuf),
+    /// Only a client with a valid certificate may connect.
+    Required(PathBuf),
+}
 
 /// The files and settings of TLS.
 #[derive(Clone, Debug)]

@@ -5,30 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use kvsev_wire::attested::{Quote, Reply, Stage};
+use kvsev_wire::attested::{Reply, Stage};
 use parking_lot::Mutex;
 
-use super::failed;
 use super::guest::Guest;
 use super::pace::Pace;
 use super::software::Software;
+use super::{Evidence, failed};
 use crate::errands::Errands;
 
 /// A host can hold each report back for a minute. Requests that waited behind it for longer than
 /// this would pile up, and be served after their clients had left.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-
-/// A report, and the DER certificates that came with it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Evidence {
-    /// The report's bytes: in Azure's HCL wrapper, if there is a quote.
-    pub report: Vec<u8>,
-    /// A host may supply none.
-    pub certificates: Vec<Vec<u8>>,
-    /// Under a paravisor, this answers the question, and the report vouches for its key.
-    pub quote: Option<Quote>,
-}
 
 enum Source {
     Guest(Guest),
@@ -51,6 +39,9 @@ impl Attester {
     /// Asks AMD's Secure Processor, through configfs-tsm, `/dev/sev-guest` or Azure's vTPM.
     ///
     /// Call it before giving up root. If this VM has none, each request gets an error that says so.
+    ///
+    /// Only configfs-tsm brings the host's certificates, and only the two devices still work once
+    /// root is given up. Azure's metadata service is never asked.
     pub fn snp_guest() -> Self {
         Self::snp_guest_under(Path::new("/"))
     }
@@ -61,6 +52,8 @@ impl Attester {
     }
 
     /// Asks a new software Secure Processor. No hardware vouches for its reports.
+    ///
+    /// They measure nothing, and its [pin](Self::software_sp_pin) only names this process.
     pub fn software() -> io::Result<Self> {
         let software = Software::launch()?;
         let pin = software.pin();

@@ -1,7 +1,8 @@
-//! Attested TLS: the server's evidence, and its wait for an owner. `docs/client.md` has the protocol.
+//! Attested TLS: the server's evidence, and its wait for an owner. `docs/spec/attested.md` has the protocol.
 
 mod attester;
 mod azure;
+mod evidence;
 mod guest;
 mod owner;
 mod pace;
@@ -15,7 +16,8 @@ use std::time::Duration;
 use kvsev_wire::attested as wire;
 use tokio::io::AsyncWrite;
 
-pub use self::attester::{Attester, Evidence};
+pub use self::attester::Attester;
+pub use self::evidence::Evidence;
 pub use self::provision::{Secrets, WaitingServer};
 
 /// How long a client may take to accept one reply.

@@ -20,7 +20,7 @@ use zeroize::Zeroizing;
 
 use super::owner::Owner;
 use super::{Attester, failed, send};
-use crate::config::Endpoint;
+use crate::endpoint::Endpoint;
 use crate::error::StartError;
 use crate::listener::{PAUSE, bind_tcp};
 use crate::tls::{TlsFiles, provider};
@@ -59,6 +59,8 @@ impl Secrets {
 }
 
 /// A listener that offers nothing but evidence, under a certificate made for the occasion.
+///
+/// It takes 64 visitors at once, for 30 seconds each, and asks them for no certificate.
 pub struct WaitingServer {
     listener: TcpListener,
     address: SocketAddr,

@@ -5,9 +5,17 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::failure::Fault;
+use super::fault::Fault;
 use super::tier::Staged;
 use crate::budget::Share;
+
+/// What the connection's next command needs.
+pub(super) enum Step {
+    Done,
+    NeedsJob,
+    /// So many more bytes in its share.
+    NeedsRoom(usize),
+}
 
 pub(crate) struct Caller {
     pub(crate) share: Arc<Share>,

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::execute::growth;
-use super::job::{Batch, Terms};
+use super::job::Batch;
+use super::terms::Terms;
 use super::{Cache, Caller};
 use crate::budget::ALLOWANCE;
 use crate::command::{Answer, Command, Failure, Work, decide};

@@ -9,21 +9,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::failure::Fault;
-use super::job::{Batch, Ran, Terms};
+use super::caller::Step;
+use super::fault::Fault;
+use super::job::Batch;
 use super::ledger::cost;
+use super::terms::{Ran, Terms};
 use super::{Cache, Caller};
 use crate::command::{Answer, Command, Failure, Op, Status, Work};
 use crate::held::{Altered, Held, across};
 use crate::stats::Counter;
-
-/// What the next command needs.
-pub(super) enum Step {
-    Done,
-    NeedsJob,
-    /// So many more bytes in its connection's share.
-    NeedsRoom(usize),
-}
 
 /// What a command may add to the cache.
 pub(super) fn growth(command: &Command) -> usize {

@@ -10,12 +10,13 @@ use kvsev::{Pending, Transaction};
 use kvsev_shell::TransactionInsides;
 use tokio::sync::oneshot;
 
-use super::failure::Fault;
+use super::fault::Fault;
+use super::terms::{Ran, Terms};
 use super::tier::Staged;
 use super::turn::Turn;
 use super::{Cache, Gate};
 use crate::budget::Share;
-use crate::command::{Answer, Command};
+use crate::command::Command;
 use crate::held::{Altered, Held, sum};
 
 /// Commands that a connection has lent to a job. If it gives up before their turn, they do not run.
@@ -35,35 +36,6 @@ impl Hash for Batch {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.commands.extent().hash(state);
     }
-}
-
-/// How a batch is to run.
-#[derive(Clone, Copy, Default, Hash)]
-pub(super) struct Terms {
-    /// No more of its commands do.
-    pub(super) count: usize,
-    /// Its commands are numbered from here, where the transaction's numbers would come too late.
-    pub(super) first_number: Option<u64>,
-    /// Its items' data belongs in the store, where proofs cover it.
-    pub(super) is_proved: bool,
-}
-
-impl Terms {
-    pub(super) fn first(count: usize) -> Self {
-        Self {
-            count,
-            ..Self::default()
-        }
-    }
-}
-
-/// What a job has done.
-#[derive(Default)]
-pub(super) struct Ran {
-    /// Those of its first commands. The others have had no effect.
-    pub(super) answers: Held<Answer>,
-    /// The room that the next command needs in its connection's share, if it stopped for that.
-    pub(super) lack: usize,
 }
 
 /// A job in the store's queue.

@@ -8,10 +8,11 @@ use kvsev::{AsyncStore, Head, Proof, Transaction};
 use kvsev_shell::{Looking, TransactionInsides};
 
 use super::Cache;
-use super::failure::Fault;
-use super::job::{Batch, Terms};
+use super::fault::Fault;
+use super::found::data_len;
+use super::job::Batch;
 use super::ledger::cost;
-use super::read::data_len;
+use super::terms::Terms;
 use crate::budget::Share;
 use crate::command::{Answer, Command, Failure, Fetch, Mode, Op, Status, Store};
 use crate::held::{Altered, Held, across};

@@ -5,8 +5,9 @@ use std::pin::pin;
 
 use kvsev_shell::{Look, Looking};
 
-use super::execute::Step;
-use super::failure::Fault;
+use super::caller::Step;
+use super::fault::Fault;
+use super::found::{Found, data_len};
 use super::{Cache, Caller};
 use crate::budget::Share;
 use crate::clock::Time;
@@ -19,9 +20,6 @@ const MOST_KEYS: usize = 256;
 const MOST_BYTES: usize = 256 << 10;
 /// So many lookups overlap their cache misses.
 pub(super) const WARMED: usize = 16;
-
-/// A key's record, with the cut-off of the same version of the store, and its slot.
-pub(crate) type Found = Result<Option<(Vec<u8>, (Cutoff, Option<u32>))>, Fault>;
 
 thread_local! {
     /// The last cut-off that this worker has proved, and a digest that binds it to its root.
@@ -37,11 +35,6 @@ fn cutoff_in(look: &Look<'_>) -> Result<Cutoff, Fault> {
     let cutoff = Cutoff::decode(look.get(Cutoff::KEY)?)?;
     PROVED.set((cutoff, bind(cutoff)));
     Ok(cutoff)
-}
-
-/// The length that an item's data seems to have, wherever it lies.
-pub(super) fn data_len(record: &[u8]) -> usize {
-    Item::without_data(record).map_or(record.len(), |(_, len)| len)
 }
 
 impl Cache {

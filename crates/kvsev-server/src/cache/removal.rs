@@ -7,7 +7,7 @@ use kvsev::Transaction;
 use kvsev_shell::{Hints, Looking, TransactionInsides};
 use parking_lot::Mutex;
 
-use super::failure::Fault;
+use super::fault::Fault;
 use super::ledger::cost_of;
 use super::recency::{Moment, Reads};
 use super::{Cache, unchecked};

@@ -1,12 +1,13 @@
 //! The commands that all three protocols come down to, and their outcomes.
 
 mod rules;
+mod work;
 
 use smallvec::SmallVec;
 
 pub(crate) use self::rules::{Context, Effect, decide};
+pub(crate) use self::work::Work;
 use crate::clock::Time;
-use crate::held::{Held, Hold, Sum};
 use crate::item::{Cutoff, Item, Key};
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -271,16 +272,3 @@ impl Failure {
 }
 
 pub(crate) type Answer = Result<Outcome, Failure>;
-
-/// A connection's commands for the cache, and the answers that it has yet to put into replies.
-#[derive(Default)]
-pub(crate) struct Work {
-    pub(crate) commands: Held<Command>,
-    pub(crate) answers: Held<Answer>,
-}
-
-impl Hold for Work {
-    fn hold(&mut self, sum: &mut Sum) {
-        (&mut self.commands, &mut self.answers).hold(sum);
-    }
-}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::errands::Errands;
 use crate::protocol::{Admin, AdminReply};
-use crate::server::Shared;
+use crate::shared::Shared;
 use crate::stats::report::report;
 
 /// Breaks if the connection is to end without a reply.

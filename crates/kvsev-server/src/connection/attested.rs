@@ -21,7 +21,7 @@ use crate::cache::Fault;
 use crate::command::Failure;
 use crate::held::{Altered, across};
 use crate::item::{Item, Key, MAX_KEY_LEN, nominal_size};
-use crate::server::Shared;
+use crate::shared::Shared;
 
 /// What a request holds beside its value.
 const REQUEST_OVERHEAD: usize = 1 << 10;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kvsev::{AsyncRange, AsyncStore};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tokio::time::timeout;
 
 use super::Connection;
@@ -17,7 +18,7 @@ use crate::command::Recency;
 use crate::held::{Altered, across};
 use crate::item::{Cutoff, Item, nominal_size};
 use crate::protocol::{Admin, Dump, DumpForm, Reply, THE_CLASS};
-use crate::server::Shared;
+use crate::shared::Shared;
 
 /// Lines are sent once there are this many bytes of them.
 const PART_SIZE: usize = 64 << 10;
@@ -29,6 +30,12 @@ const PART_DEADLINE: Duration = Duration::from_secs(10);
 const TURN_DEADLINE: Duration = Duration::from_secs(2);
 /// memcached's limit.
 const LONGEST_CACHEDUMP: usize = 2 << 20;
+/// What `metadump` escapes in a key: all but the unreserved characters of a URI.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// The lines for the items that are alive at the start.
 struct Listing {
@@ -102,7 +109,7 @@ fn line(form: DumpForm, key: &[u8], item: &Item, recency: Recency, now: Time) ->
         }
         DumpForm::Meta => format!(
             "key={} exp={} la={} cas={} fetch={} cls={THE_CLASS} size={} flags={} \n",
-            percent_encoded(key),
+            percent_encode(key, ESCAPED),
             if expires == NEVER {
                 -1
             } else {
@@ -121,17 +128,6 @@ fn line(form: DumpForm, key: &[u8], item: &Item, recency: Recency, now: Time) ->
         }
         DumpForm::Get => [b"mg ", key, b"\r\n"].concat(),
     }
-}
-
-fn percent_encoded(key: &[u8]) -> String {
-    let mut text = String::with_capacity(key.len());
-    for &byte in key {
-        match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            true => text.push(byte.into()),
-            false => text += &format!("%{byte:02X}"),
-        }
-    }
-    text
 }
 
 impl Connection {

@@ -28,7 +28,7 @@ use crate::held::{Altered, Buffer, Hold, Sum, across};
 use crate::item::Key;
 use crate::listener::Client;
 use crate::protocol::{Admin, Parser, Pipeline, Reply, StatsGroup, Writer};
-use crate::server::Shared;
+use crate::shared::Shared;
 use crate::stats::{Counter, Presence};
 
 /// Replies are sent once there are this many bytes of them, even in the middle of a batch.

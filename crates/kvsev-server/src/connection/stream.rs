@@ -8,7 +8,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::server::TlsStream;
 
 use crate::listener::Socket;
-use crate::server::Shared;
+use crate::shared::Shared;
 use crate::stats::Counter;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);

@@ -13,7 +13,7 @@ use super::pace::Pace;
 use super::stream::Stream;
 use super::{Connection, Session, unless_idle};
 use crate::held::{Buffer, across, polling};
-use crate::server::Shared;
+use crate::shared::Shared;
 use crate::stats::{Activity, Counter};
 
 pub(super) const READ_SIZE: usize = 4 << 10;

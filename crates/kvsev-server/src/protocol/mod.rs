@@ -5,7 +5,9 @@
 
 mod admin;
 mod binary;
+mod line;
 mod meta;
+mod out;
 mod pipeline;
 #[cfg(test)]
 mod tests;

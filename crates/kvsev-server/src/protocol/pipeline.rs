@@ -1,7 +1,8 @@
 //! Requests that have been parsed and not yet answered.
 
 use super::admin::Admin;
-use super::{binary, meta};
+use super::binary::Echo;
+use super::meta::Shape;
 use crate::command::{Command, Work};
 use crate::held::{Held, Hold, Sum};
 use crate::item::Key;
@@ -28,8 +29,8 @@ pub(crate) enum Style {
     Value {
         with_cas: bool,
     },
-    Meta(Box<meta::Shape>),
-    Binary(binary::Echo),
+    Meta(Box<Shape>),
+    Binary(Echo),
     /// The refusal of a value, once its key has been removed.
     Refused(Box<Style>, Excess),
 }

@@ -3,6 +3,7 @@
 use memchr::memchr;
 use smallvec::SmallVec;
 
+use super::line::{BAD_FORMAT, ERROR, Line, Refusal, value_len};
 use super::{Parser, Pipeline, Progress, Reply, START, State, Style, Upload, admin};
 use crate::clock::{Time, expiry};
 use crate::command::{Command, Count, Delete, Extras, Fetch, Mode, Op, Store};
@@ -19,58 +20,7 @@ const LONGEST_KEY_LIST: usize = 8 << 20;
 /// memcached looks at no more words than this, except in a list of keys.
 const MOST_WORDS: usize = 23;
 
-pub(super) const ERROR: &str = "ERROR";
-pub(super) const BAD_FORMAT: &str = "CLIENT_ERROR bad command line format";
 const BAD_EXPTIME: &str = "CLIENT_ERROR invalid exptime argument";
-
-/// The line with which a request is refused.
-pub(super) type Refusal = &'static str;
-
-/// A command line.
-pub(super) struct Line<'a> {
-    pub(super) words: &'a [&'a [u8]],
-    pub(super) now: Time,
-    /// Set once the line is known to be one that may end in `noreply`, and does.
-    noreply: bool,
-}
-
-impl Line<'_> {
-    /// Checks for `count` words and perhaps one more, and from then on heeds `noreply`.
-    pub(super) fn expect_words(&mut self, count: usize) -> Result<(), Refusal> {
-        if !(count..=count + 1).contains(&self.words.len()) {
-            return Err(ERROR);
-        }
-        self.heed_noreply();
-        Ok(())
-    }
-
-    pub(super) fn heed_noreply(&mut self) {
-        self.noreply = self.words.last().is_some_and(|word| *word == b"noreply");
-    }
-
-    pub(super) fn key(&self) -> Result<Key, Refusal> {
-        match self.words.get(1) {
-            Some(key) if key.len() <= MAX_KEY_LEN => Ok(Key::from_slice(key)),
-            Some(_) => Err(BAD_FORMAT),
-            None => Err(ERROR),
-        }
-    }
-
-    pub(super) fn expiry(&self, word: &[u8]) -> Option<Time> {
-        number::signed(word).map(|exptime| expiry(exptime, self.now))
-    }
-
-    pub(super) fn style(&self, done: Option<&'static str>) -> Style {
-        let noreply = self.noreply;
-        Style::Line { done, noreply }
-    }
-
-    pub(super) fn say(&self, text: &str, pipeline: &mut Pipeline) {
-        if !self.noreply {
-            pipeline.line(text);
-        }
-    }
-}
 
 /// The rest of a `get` line, which is taken a key at a time.
 #[derive(Hash)]
@@ -96,12 +46,6 @@ fn first_word(text: &[u8]) -> (&[u8], usize) {
 
 fn lists_keys(name: &[u8]) -> bool {
     matches!(name, b"get" | b"gets" | b"gat" | b"gats" | b"bget")
-}
-
-/// The length of a value, which memcached keeps in an `int` together with its line end.
-pub(super) fn value_len(word: &[u8]) -> Result<usize, Refusal> {
-    let len = number::unsigned(word).filter(|&len: &usize| len <= i32::MAX as usize - 2);
-    len.ok_or(BAD_FORMAT)
 }
 
 impl Parser {

@@ -11,10 +11,12 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeVal;
 
 use super::{COUNTERS, Counter};
-use crate::config::{ClientCertificates, Endpoint, Protocol, Retention};
+use crate::config::{Protocol, Retention};
+use crate::endpoint::Endpoint;
 use crate::listener::PAUSE;
 use crate::protocol::{StatsGroup, THE_CLASS, VERSION};
-use crate::server::Shared;
+use crate::shared::Shared;
+use crate::tls::ClientCertificates;
 
 #[derive(Default)]
 struct Report(Vec<(String, String)>);

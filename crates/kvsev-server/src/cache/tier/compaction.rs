@@ -1,4 +1,8 @@
 //! Decides when the tier is compacted, and which values move next.
+//!
+//! Values move in batches of about 1,024, or 8 MiB, beside the clients' work. The next compaction
+//! waits as long as the last one took, and until clients have freed more space. The holes that a
+//! start finds count as freed.
 
 use std::mem::take;
 use std::ops::Bound;

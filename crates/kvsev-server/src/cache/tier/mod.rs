@@ -18,8 +18,8 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 pub(super) use self::opening::Unopened;
-use super::failure::Fault;
-use super::read::Found;
+use super::fault::Fault;
+use super::found::Found;
 use crate::command::{Command, Mode, Op};
 use crate::errands::Errands;
 use crate::held::Held;

@@ -2,6 +2,9 @@
 //!
 //! Nothing is freed here. Each copy joins its key's holdings, and [`reclaim`](super::reclaim) finds
 //! out which of the two the record names.
+//!
+//! A record changes only if it still names the value that was copied, and keeps its CAS id, flags
+//! and expiry. So a crash at any point loses nothing.
 
 use std::sync::Arc;
 

@@ -9,7 +9,7 @@ use kvsev_tiering::Locator;
 
 use super::Tier;
 use super::compaction::Compactor;
-use crate::cache::failure::Fault;
+use crate::cache::fault::Fault;
 use crate::item::{Item, Key};
 
 /// No transaction looks at more, so that clients' writes never wait long behind one.

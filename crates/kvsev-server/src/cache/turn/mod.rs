@@ -12,10 +12,11 @@ use kvsev::Transaction;
 use kvsev_shell::{Hints, Looking, TransactionInsides};
 
 use super::Cache;
-use super::failure::Fault;
-use super::job::{Ran, Terms};
+use super::fault::Fault;
+use super::found::data_len;
 use super::ledger::{cost, cost_of};
-use super::read::{WARMED, data_len};
+use super::read::WARMED;
+use super::terms::{Ran, Terms};
 use crate::budget::Share;
 use crate::clock::{Time, has_passed};
 use crate::command::{Command, Effect, Op, Outcome, Recency, Status, decide};

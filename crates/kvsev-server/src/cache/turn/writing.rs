@@ -3,7 +3,7 @@
 use zerocopy::IntoBytes;
 
 use super::{Scratch, Turn};
-use crate::cache::failure::Fault;
+use crate::cache::fault::Fault;
 use crate::cache::ledger::cost;
 use crate::cache::tier::Refusal;
 use crate::held::{Altered, during};

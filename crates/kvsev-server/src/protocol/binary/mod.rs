@@ -1,10 +1,12 @@
 //! The binary protocol's requests.
 
+mod header;
 mod reply;
 
-use zerocopy::big_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::FromBytes;
+use zerocopy::big_endian::{U32, U64};
 
+use self::header::{Header, Verb};
 pub(crate) use self::reply::Echo;
 use self::reply::{AUTH_FAILURE, Fault, INVALID_ARGUMENTS, NOT_FOUND, UNKNOWN_COMMAND};
 pub(super) use self::reply::{INTERNAL_ERROR, NO_MEMORY, TOO_LARGE};
@@ -18,73 +20,12 @@ pub(super) const REQUEST_MAGIC: u8 = 0x80;
 /// As a counter's expiry, this says not to create it.
 const DO_NOT_CREATE: u32 = u32::MAX;
 
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Header {
-    magic: u8,
-    opcode: u8,
-    key_len: U16,
-    extras_len: u8,
-    data_type: u8,
-    status: U16,
-    body_len: U32,
-    opaque: U32,
-    cas: U64,
-}
-
-const _: () = assert!(size_of::<Header>() == 24);
-
 #[derive(FromBytes)]
 #[repr(C)]
 struct CounterExtras {
     delta: U64,
     initial: U64,
     exptime: U32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-enum Verb {
-    Get { with_key: bool },
-    GetAndTouch { with_key: bool },
-    Touch,
-    Store(Mode),
-    Delete,
-    Count { down: bool },
-    Flush,
-    Stat,
-    Noop,
-    Version,
-    Quit,
-    Unknown,
-}
-
-impl Verb {
-    /// The verb, and whether the opcode is its quiet one.
-    fn of(opcode: u8) -> (Self, bool) {
-        let verb = match opcode {
-            0x00 | 0x09 => Self::Get { with_key: false },
-            0x0c | 0x0d => Self::Get { with_key: true },
-            0x1d | 0x1e => Self::GetAndTouch { with_key: false },
-            0x23 | 0x24 => Self::GetAndTouch { with_key: true },
-            0x1c => Self::Touch,
-            0x01 | 0x11 => Self::Store(Mode::Set),
-            0x02 | 0x12 => Self::Store(Mode::Add),
-            0x03 | 0x13 => Self::Store(Mode::Replace),
-            0x0e | 0x19 => Self::Store(Mode::Append),
-            0x0f | 0x1a => Self::Store(Mode::Prepend),
-            0x04 | 0x14 => Self::Delete,
-            0x05 | 0x15 => Self::Count { down: false },
-            0x06 | 0x16 => Self::Count { down: true },
-            0x07 | 0x17 => Self::Quit,
-            0x08 | 0x18 => Self::Flush,
-            0x0a => Self::Noop,
-            0x0b => Self::Version,
-            0x10 => Self::Stat,
-            _ => Self::Unknown,
-        };
-        let quiet = matches!(opcode, 0x09 | 0x0d | 0x11..=0x1a | 0x1e | 0x24);
-        (verb, quiet)
-    }
 }
 
 /// A request, up to its value.

@@ -2,10 +2,10 @@
 
 use zerocopy::IntoBytes;
 
-use super::{Header, Verb};
+use super::header::{Header, Verb};
 use crate::command::{Failure, Mode, Outcome, Status};
 use crate::protocol::AdminReply;
-use crate::protocol::writer::Out;
+use crate::protocol::out::Out;
 
 const REPLY_MAGIC: u8 = 0x81;
 

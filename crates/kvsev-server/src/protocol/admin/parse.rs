@@ -1,66 +1,15 @@
-//! Requests that are about the server, and not about an item.
-//!
-//! A new one needs a variant of [`Admin`], an arm in [`parse`], and an arm in the connection's
-//! `administer`. It runs once all earlier requests are answered, and before any later one is read.
+//! The words that ask for an [`Admin`] request, and those that are only acknowledged.
 
-use super::text::{BAD_FORMAT, ERROR, Line, Refusal};
-use super::{Pipeline, Reply, VERSION};
+use super::{Admin, Dump, DumpForm, StatsGroup, THE_CLASS};
 use crate::number;
+use crate::protocol::line::{BAD_FORMAT, ERROR, Line, Refusal};
+use crate::protocol::{Pipeline, Reply, VERSION};
 
 const SLAB_CLASSES: u32 = 64;
-/// The slab class of every item.
-pub(crate) const THE_CLASS: u32 = 1;
-
-#[derive(Debug, PartialEq, Hash)]
-pub(crate) enum Admin {
-    Stats(StatsGroup),
-    ResetStats,
-    TrackPrefixes(bool),
-    DumpPrefixes,
-    DumpKeys(Dump),
-    MemoryLimit { mebibytes: u32 },
-    RefreshCertificates,
-    Shutdown { mode_is_valid: bool },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub(crate) struct Dump {
-    pub(crate) form: DumpForm,
-    /// Whether it asks for [`THE_CLASS`].
-    pub(crate) has_items: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub(crate) enum DumpForm {
-    /// `stats cachedump`, up to so many items unless that is 0.
-    Cache(u32),
-    /// `lru_crawler metadump`
-    Meta,
-    /// `lru_crawler mgdump`
-    Get,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub(crate) enum StatsGroup {
-    General,
-    Settings,
-    Slabs,
-    Items,
-    Sizes,
-    Connections,
-}
-
-pub(crate) enum AdminReply {
-    /// A line of the text protocol.
-    Line(&'static str),
-    Stats(Vec<(String, String)>),
-    /// Whole lines of the text protocol.
-    Dump(Vec<u8>),
-}
 
 impl Admin {
     /// The request that these words after `stats` make.
-    pub(super) fn stats(words: &[&[u8]]) -> Result<Self, Refusal> {
+    pub(in crate::protocol) fn stats(words: &[&[u8]]) -> Result<Self, Refusal> {
         Ok(match words {
             [] => Self::Stats(StatsGroup::General),
             [b"settings", ..] => Self::Stats(StatsGroup::Settings),
@@ -89,7 +38,10 @@ impl Admin {
     }
 }
 
-pub(super) fn parse(line: &mut Line<'_>, pipeline: &mut Pipeline) -> Result<(), Refusal> {
+pub(in crate::protocol) fn parse(
+    line: &mut Line<'_>,
+    pipeline: &mut Pipeline,
+) -> Result<(), Refusal> {
     let admin = match line.words {
         [b"stats", words @ ..] => Admin::stats(words)?,
         [b"cache_memlimit", limit, ..] => {

@@ -1,50 +1,21 @@
 //! The meta commands: `mg`, `ms`, `md`, `ma`, `me` and `mn`.
 
+mod reply;
+
 use base64::Engine;
-use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use smallvec::SmallVec;
 
-use super::text::{BAD_FORMAT, ERROR, Line, Refusal, value_len};
-use super::writer::{NO_MEMORY, NOT_A_NUMBER, Out};
+pub(crate) use self::reply::Shape;
+use self::reply::{BASE64, MOST_WORDS, Verb};
+use super::line::{BAD_FORMAT, ERROR, Line, Refusal, value_len};
 use super::{Parser, Pipeline, Style, Upload};
 use crate::clock::{NEVER, Time};
-use crate::command::{
-    Command, Count, Delete, Extras, Fetch, Mode, Op, Outcome, Status, Step, Steps, Store,
-};
-use crate::item::{Item, Key, nominal_size};
+use crate::command::{Command, Count, Delete, Extras, Fetch, Mode, Op, Step, Steps, Store};
+use crate::item::{Item, Key};
 use crate::number;
 
-const MOST_WORDS: usize = 19;
 const LONGEST_OPAQUE: usize = 31;
 const BAD_TOKEN: &str = "CLIENT_ERROR bad token in command line format";
-
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
-);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
-enum Verb {
-    #[default]
-    Get,
-    Set,
-    Delete,
-    Arithmetic,
-    Debug,
-}
-
-/// What a request asks to see in its reply.
-#[derive(Debug, Default, PartialEq, Hash)]
-pub(crate) struct Shape {
-    verb: Verb,
-    /// The request's flags, in order.
-    letters: SmallVec<[u8; MOST_WORDS]>,
-    opaque: SmallVec<[u8; 32]>,
-    /// The time from which a TTL counts.
-    now: Time,
-    /// The CAS id of a value that the client of an `mg` has already.
-    known_cas: Option<u64>,
-}
 
 /// A request's key and the arguments of its flags.
 #[derive(Default)]
@@ -260,117 +231,10 @@ fn debug(line: &Line<'_>) -> Result<(Command, Style), Refusal> {
 }
 
 impl Shape {
-    fn has(&self, letter: u8) -> bool {
-        self.letters.contains(&letter)
-    }
-
-    pub(super) fn is_debug(&self) -> bool {
-        self.verb == Verb::Debug
-    }
-
     fn into_style(self) -> Result<Style, Refusal> {
         match self.opaque.len() {
             ..=LONGEST_OPAQUE => Ok(Style::Meta(Box::new(self))),
             _ => Err("CLIENT_ERROR opaque token too long"),
         }
-    }
-
-    pub(super) fn write(&self, key: &[u8], outcome: &Outcome, out: &mut Out) {
-        let fetches = matches!(self.verb, Verb::Get | Verb::Debug);
-        let (code, hushed) = match outcome.status {
-            Status::NotANumber => return out.line(NOT_A_NUMBER),
-            Status::NoMemory => return out.line(NO_MEMORY),
-            Status::Done if self.is_debug() => return self.describe(key, outcome, out),
-            Status::Done => ("HD", !fetches),
-            Status::NotFound if fetches => ("EN", true),
-            Status::NotFound => ("NF", false),
-            Status::Exists => ("EX", false),
-            Status::NotStored => ("NS", false),
-        };
-        if hushed && self.has(b'q') {
-            return;
-        }
-
-        let done = outcome.status == Status::Done;
-        let mut digits = itoa::Buffer::new();
-        let value = match self.verb {
-            _ if !done || !self.has(b'v') => None,
-            // Without CAS ids, nothing tells that the value is the same.
-            Verb::Get if self.known_cas == Some(outcome.item.cas) && outcome.item.cas != 0 => None,
-            Verb::Get => Some(&outcome.item.data[..]),
-            Verb::Arithmetic => Some(digits.format(outcome.number).as_bytes()),
-            _ => None,
-        };
-        match value {
-            Some(value) => out.put("VA ").number(value.len()),
-            None => out.put(code),
-        };
-        for &letter in &self.letters {
-            self.write_flag(letter, key, outcome, out);
-        }
-        if done && self.verb == Verb::Get {
-            let claimed_before = outcome.item.refill_claimed && !outcome.claimed;
-            out.put(if claimed_before { " Z" } else { "" });
-            out.put(if outcome.item.stale { " X" } else { "" });
-            out.put(if outcome.claimed { " W" } else { "" });
-        }
-        out.line("");
-        if let Some(value) = value {
-            out.line(value);
-        }
-    }
-
-    fn write_flag(&self, letter: u8, key: &[u8], outcome: &Outcome, out: &mut Out) {
-        let (item, recency) = (&outcome.item, outcome.recency);
-        let done = outcome.status == Status::Done;
-        match (letter, self.verb) {
-            (b'O', _) => out.put(" O").put(&self.opaque),
-            (b'k', _) => match self.encoded_key(key, outcome) {
-                Some(encoded) => out.put(" k").put(encoded).put(" b"),
-                None => out.put(" k").put(key),
-            },
-            (b'c', Verb::Set) => out.put(" c").number(item.cas),
-            _ if !done => out,
-            (b'c', Verb::Get | Verb::Arithmetic) => out.put(" c").number(item.cas),
-            (b't', Verb::Get | Verb::Arithmetic) => {
-                out.put(" t").number(self.ttl(outcome.shown_expiry))
-            }
-            (b's', Verb::Get | Verb::Set) => out.put(" s").number(outcome.len),
-            (b'f', Verb::Get) => out.put(" f").number(item.flags),
-            (b'l', Verb::Get) => out.put(" l").number(recency.idle_seconds),
-            (b'h', Verb::Get) => out.put(" h").number(u8::from(recency.fetched)),
-            _ => out,
-        };
-    }
-
-    fn ttl(&self, expires: Time) -> i64 {
-        match expires {
-            NEVER => -1,
-            _ => expires.saturating_sub(self.now).into(),
-        }
-    }
-
-    /// A hit echoes its key in the form in which it was stored, unless that would break the line.
-    fn encoded_key(&self, key: &[u8], outcome: &Outcome) -> Option<String> {
-        let is_hit = outcome.status == Status::Done && matches!(self.verb, Verb::Get | Verb::Debug);
-        let encode = match is_hit {
-            true => outcome.item.base64_key || (self.has(b'b') && key.iter().any(|b| *b <= b' ')),
-            false => self.has(b'b'),
-        };
-        encode.then(|| BASE64.encode(key))
-    }
-
-    fn describe(&self, key: &[u8], outcome: &Outcome, out: &mut Out) {
-        let (item, encoded) = (&outcome.item, self.encoded_key(key, outcome));
-        out.put("ME ");
-        out.put(encoded.as_ref().map_or(key, String::as_bytes));
-        out.line(format!(
-            " exp={} la={} cas={} fetch={} cls=1 size={}",
-            self.ttl(item.expires),
-            outcome.recency.idle_seconds,
-            item.cas,
-            if outcome.recency.fetched { "yes" } else { "no" },
-            nominal_size(key.len(), item.flags, outcome.len),
-        ));
     }
 }

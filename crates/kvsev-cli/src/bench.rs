@@ -20,6 +20,7 @@ use crate::store::LeaseArgs;
 /// A setting that is a list, such as --reads 90,10, is run in every combination with the others.
 /// Every value that is read is checked.
 #[derive(clap::Args)]
+#[command(after_long_help = help!("bench"))]
 pub(crate) struct Args {
     /// Load this server, not an embedded store; keys that begin with `kvb:` are overwritten
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "LeaseArgs")]
@@ -45,6 +46,8 @@ pub(crate) struct Args {
     keys: Vec<Keys>,
 
     /// Bytes in each value
+    ///
+    /// The least is 8.
     #[arg(
         long,
         value_delimiter = ',',
@@ -77,6 +80,8 @@ pub(crate) struct Args {
     connections: Vec<usize>,
 
     /// Requests in flight on each connection; embedded, the operations that a thread batches
+    ///
+    /// Embedded, each thread makes so many operations into one get_many and one batch.
     #[arg(long, value_delimiter = ',', default_value = "1", value_name = "LIST")]
     depth: Vec<usize>,
 
@@ -100,6 +105,8 @@ pub(crate) struct Args {
     json: bool,
 
     /// Also write results.json and SVG plots to this directory
+    ///
+    /// The plots are throughput.svg, read-latency.svg and write-latency.svg.
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 

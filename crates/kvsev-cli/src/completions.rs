@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::Command;
-use crate::verify::print;
+use crate::stdout::print;
 
 /// Print a script with which a shell completes this command
 ///

@@ -20,12 +20,22 @@ use crate::rows::{protection_row, row};
 /// It starts a store, and makes a write and a read. The exit status is 0 if they work, on any
 /// platform, and 1 if they do not. In an SEV-SNP guest, that store has a stand-in for a witness.
 #[derive(clap::Args)]
+#[command(after_long_help = help!("environment"))]
 pub(crate) struct Args {
     /// Launch, attest, renew and decommission Auth VMs, under SEV-SNP if possible, and report
+    ///
+    /// It compares the measurement with that of `kvsev measure`, launches and decommissions more
+    /// guests than the machine has ASIDs, verifies a report under AMD's root, and renews 20 times.
+    /// It prints each step and its time, and exits with 1 at the first failure. The output has the
+    /// kernel's and the firmware's versions, and not the chip's id. Without SEV-SNP it runs on KVM
+    /// or as a library, and says so.
     #[arg(long)]
     self_test: bool,
 
     /// Under SEV-SNP, fetch the chip's VCEK from AMD into $KVSEV_VCEK_DIR or /var/lib/kvsev/vcek
+    ///
+    /// A firmware update changes the VCEK. On a machine with no route to AMD, copy in a DER or PEM
+    /// file.
     #[arg(long, requires = "self_test")]
     fetch_vcek: bool,
 }

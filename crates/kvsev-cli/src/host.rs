@@ -25,15 +25,27 @@ use snp_verify::Policy;
 use soft_sp::SoftSp;
 
 #[derive(clap::Args)]
+#[command(after_long_help = help!("host", "secrets", "environment"))]
 pub(crate) struct Args {
     #[command(flatten)]
     front: front::Args,
 
     /// Where guests must run [default: the first of these that this machine has]
+    ///
+    /// Without it, the reason for a step down is printed, and inside an SEV-SNP guest the daemon
+    /// fails. The options of the software Secure Processor rule out `snp`.
     #[arg(long, ignore_case = true)]
     platform: Option<Platform>,
 
     /// The software Secure Processor's secret, so that pins and wrapped keys survive restarts; made at first use
+    ///
+    /// It is 64 hex digits, and whoever reads it can forge reports. It keeps no guest across a
+    /// restart.
+    ///
+    /// A mark, FILE.used, is put beside it if the folder can be written. If the key is missing and
+    /// the mark is there, the daemon refuses to start. If both are missing, a key is made and the
+    /// banner says `made a NEW key`. A mistyped path or an emptied folder looks just like that:
+    /// unless this is the first start, stop the daemon and name or restore the old file.
     #[arg(long, value_name = "FILE")]
     sp_key: Option<PathBuf>,
 
@@ -42,14 +54,24 @@ pub(crate) struct Args {
     project_hardware_timing: bool,
 
     /// The folder with this chip's VCEK, and any revocation lists for it [default: $KVSEV_VCEK_DIR, or /var/lib/kvsev/vcek]
+    ///
+    /// It is read only at the start, so after a firmware update fetch the VCEK again and restart.
+    /// Clients get the certificate, and no list. The daemon does not start if a list revokes its
+    /// evidence, if there are lists but no current one from the chip's root, or if a file is
+    /// damaged.
     #[arg(long, value_name = "DIR")]
     certs: Option<PathBuf>,
 
     /// The most VMs at once, for all clients [default: half of the SEV-SNP ASIDs; no limit on KVM]
+    ///
+    /// It bounds the daemon's memory. A store needs two. Pools boot spares only while half of the
+    /// places are free, and other launches wait for one.
     #[arg(long, value_name = "COUNT")]
     max_vms: Option<NonZero<usize>>,
 
     /// The most launches in a second, so that the machine's other guests get the Secure Processor
+    ///
+    /// Each renewal takes one. It cannot raise the cap that older kernels get.
     #[arg(long, value_name = "COUNT")]
     max_launch_rate: Option<NonZero<u32>>,
 

@@ -29,6 +29,7 @@ pub(crate) const REVOKED_KEYS: &str = "revoked-keys";
 /// The first run also makes an authority, which later runs use again. No file is ever replaced.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("wanted").required(true).multiple(true))]
+#[command(after_long_help = help!("host-certs", "secrets"))]
 pub(crate) struct Args {
     /// The folder for the authority and the new files; made if absent
     folder: PathBuf,

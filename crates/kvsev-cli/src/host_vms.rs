@@ -7,7 +7,7 @@ use auth_protocol::owner::Claim;
 use kvsev::Head;
 use snp_host_client::{Address, Credentials, LastingClient, LastingName, RemoteHost};
 
-use crate::verify::print;
+use crate::stdout::print;
 
 /// A listing waits for its turn behind the calls of the stores that it lists.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -16,6 +16,7 @@ const DEADLINE: Duration = Duration::from_secs(120);
 ///
 /// A client sees only its own. Root and the daemon's own user see all, at a unix: address.
 #[derive(clap::Args)]
+#[command(after_long_help = help!("host-vms"))]
 pub(crate) struct Args {
     /// The daemon, at unix:PATH, vsock:host:PORT or tls:HOST:PORT
     #[arg(long, value_name = "ADDR")]

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use crate::serve::{Account, TierArgs};
+use crate::stdout::print;
 use crate::store::{StoreArgs, ownership};
-use crate::verify::print;
 
 const EXISTS: &str =
     "the store exists, with the head above; mend this, and go on with `kvsev serve`";
@@ -13,6 +13,8 @@ const EXISTS: &str =
 ///
 /// It refuses if that holds a store, or if the daemon or the witness knows one of this key.
 /// With neither of those, give the head to the first `kvsev serve` as --expect-head.
+///
+/// Give it the same --host, --witness and -o ext_path as the server.
 #[derive(clap::Args)]
 #[command(mut_group("place", |group| group.required(true)))]
 #[command(mut_arg("owner_key", |arg| arg.help("Its key, from `kvsev keygen`")))]

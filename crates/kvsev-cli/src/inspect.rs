@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 use snp_abi::tcb::RawTcb;
 use snp_verify::{GuestPolicy, PlatformInfo, Product, Report, Vtpm};
 
-use crate::verify::{print, read_evidence};
+use crate::stdout::print;
+use crate::verify::read_evidence;
 
 /// Print an SEV-SNP attestation report's fields, without judging them
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use kvsev::OwnerKey;
 
 use crate::secret_file;
-use crate::verify::print;
+use crate::stdout::print;
 
 /// Make the secret key of a new store, and print that store's id
 #[derive(clap::Args)]

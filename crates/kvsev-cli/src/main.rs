@@ -11,6 +11,16 @@ macro_rules! say {
     }};
 }
 
+/// Joins files in `help/` into the sections that end a command's `--help` and its manual page.
+///
+/// A heading is not indented, and ends in a colon. A paragraph is one line, indented by two spaces.
+/// If the next line is indented further, the two are a term and its meaning.
+macro_rules! help {
+    ($($name:literal),+) => {
+        concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/help/", $name, ".txt")), "\n"),+)
+    };
+}
+
 mod bench;
 mod client;
 mod completions;
@@ -26,11 +36,13 @@ mod keygen;
 mod lab;
 #[cfg(test)]
 mod listing;
+mod man;
 mod measure;
 mod relocate;
 mod rows;
 mod secret_file;
 mod serve;
+mod stdout;
 mod store;
 mod tamperable;
 mod upkeep;
@@ -39,12 +51,16 @@ mod verify_receipt;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// The status for input that cannot be used, and for any failure that is not a verdict.
 const UNUSABLE: u8 = 2;
 
-/// A key-value map that notices when its memory is garbled or rolled back.
+/// A key-value map that notices when its memory is garbled or rolled back
+///
+/// For each command, -h is a summary and --help is the reference. `kvsev man` writes the same as
+/// manual pages. A command exits with 2 if an input is unusable, and for any other failure that is
+/// not a verdict.
 #[derive(Parser)]
 #[command(name = "kvsev", version)]
 enum Command {
@@ -59,12 +75,16 @@ enum Command {
     Get(Box<client::get::Args>),
     Head(Box<upkeep::HeadArgs>),
     /// Run Auth VMs for stores in other processes
+    ///
+    /// A replay of a store's whole memory then does not reach its root. Clients can connect once the
+    /// banner is printed, and systemd is then told that the service is ready.
     Host(Box<host::Args>),
     HostCerts(host_certs::Args),
     HostVms(host_vms::Args),
     Init(Box<init::Args>),
     Inspect(inspect::Args),
     Keygen(keygen::Args),
+    Man(man::Args),
     Move(Box<relocate::Args>),
     Provision(Box<client::provision::Args>),
     /// Rebuild a store's damaged memory from its files, or its damaged files from memory
@@ -98,6 +118,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Init(args) => init::run(*args),
         Command::Inspect(args) => inspect::run(args),
         Command::Keygen(args) => keygen::run(args),
+        Command::Man(args) => man::run(args, Command::command()),
         Command::Move(args) => relocate::run(*args),
         Command::Provision(args) => client::provision::run(*args),
         Command::Repair(args) => upkeep::repair(*args),

@@ -6,9 +6,12 @@ use std::process::ExitCode;
 use auth_vm_kernel::{COMPILER, IMAGE};
 use snp_mailbox::{Image, MAX_PARAMETERS};
 
-use crate::verify::print;
+use crate::stdout::print;
 
 /// Print the launch digest of this release's Auth VM, as its attestation reports show it
+///
+/// It is the same on every platform, so a measurement never tells hardware from software. Only the
+/// signature does.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Also describe the image, on standard error

@@ -8,13 +8,17 @@ use kvsev::Store;
 use kvsev_server::StartError;
 use kvsev_shell::Contents;
 
+use crate::stdout::print;
 use crate::store::{PlaceArgs, StoreArgs, ownership};
-use crate::verify::print;
 
 /// Move a stopped store into a bucket or a directory that holds none, and print its head
 ///
 /// Give the flags that would open it where it is, and for a bucket a --witness. The store is copied,
 /// read back and opened in its new place. The old files are left for you to remove.
+///
+/// Stop every server of the store first. A directory that has had no witness also needs the
+/// --expect-head that its stop logged. A store with items in a tier cannot be moved. It keeps its
+/// key, so it cannot change to one that a broker derives.
 #[derive(clap::Args)]
 #[command(mut_group("place", |group| group.required(true)))]
 #[command(mut_group("key_source", |group| group.required(true)))]

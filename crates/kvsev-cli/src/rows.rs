@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
-use crate::verify::print;
+use crate::stdout::print;
 
 const LABEL_WIDTH: usize = 12;
 

@@ -15,7 +15,8 @@ use kvsev_receipt::{
 use serde_json::json;
 use snp_verify::{Bulletin, Check, Checklist, files};
 
-use crate::verify::{NO_HARDWARE, NOT_AMDS, PolicyArgs, REFUSED, as_of, bulletins, moment, print};
+use crate::stdout::print;
+use crate::verify::{NO_HARDWARE, NOT_AMDS, PolicyArgs, REFUSED, as_of, bulletins, moment};
 
 const ANY_TIME: &str = "No --nonce was demanded, so this receipt may be of any age.";
 const ANY_KEY: &str = "No --key was demanded, so see that the key shown is the one that you want.";
@@ -29,10 +30,13 @@ const SHOWN: usize = 1024;
 /// The Auth VM must be that of a KVSEV release, unless a measurement is named. Exits with 0 if the
 /// receipt is accepted, 1 if it is refused, and 2 if an input is unusable.
 #[derive(clap::Args)]
+#[command(after_long_help = help!("verify-receipt"))]
 pub(crate) struct Args {
     /// The receipt, as the store wrote it
     receipt: PathBuf,
     /// The id of the store, as its owner gave it to you
+    ///
+    /// It is required, since anyone can run a store.
     #[arg(long, value_name = "HEX", value_parser = files::hex::<32>)]
     store: [u8; 32],
     /// Demand that the receipt be about this key
@@ -60,6 +64,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RFC3339", value_parser = moment)]
     at: Option<SystemTime>,
     /// Print JSON
+    ///
+    /// It has the whole value, or the name of the check that failed.
     #[arg(long)]
     json: bool,
 }

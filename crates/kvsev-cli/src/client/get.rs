@@ -20,6 +20,7 @@ const UNPROVED: &str =
 /// miss, and the message then says so.
 #[derive(clap::Args)]
 #[group(id = "get")]
+#[command(after_long_help = help!("server-evidence", "client"))]
 pub(crate) struct Args {
     /// From 1 to 250 bytes
     key: OsString,

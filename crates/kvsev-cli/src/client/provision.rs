@@ -7,8 +7,9 @@ use anyhow::Context;
 use kvsev_client::{Alarm, Error};
 
 use super::{ServerArgs, conclude, identity, label};
+use crate::stdout::print;
 use crate::store::OwnerKeyArgs;
-use crate::verify::{REFUSED, print};
+use crate::verify::REFUSED;
 
 /// Attest a server that was started with --await-owner, and hand it its keys
 ///
@@ -17,6 +18,7 @@ use crate::verify::{REFUSED, print};
 #[derive(clap::Args)]
 #[group(id = "provision")]
 #[command(mut_group("key_source", |group| group.required(true)))]
+#[command(after_long_help = help!("provision", "server-evidence"))]
 pub(crate) struct Args {
     #[command(flatten)]
     key: OwnerKeyArgs,

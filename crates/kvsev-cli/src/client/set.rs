@@ -15,6 +15,7 @@ use super::{SessionArgs, conclude};
 /// Exits with 0 once it has, 1 for a refusal or an alarm, and 2 for any other failure.
 #[derive(clap::Args)]
 #[group(id = "set")]
+#[command(after_long_help = help!("server-evidence", "client"))]
 pub(crate) struct Args {
     /// From 1 to 250 bytes
     key: OsString,

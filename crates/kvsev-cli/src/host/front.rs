@@ -33,6 +33,9 @@ pub(super) struct Args {
     listen: Vec<Address>,
 
     /// The daemon's file from `kvsev host-certs`, which a tls: address needs; SIGHUP reads it again
+    ///
+    /// The dates of the daemon's certificate are left for its clients to check. The list of revoked
+    /// keys lies beside this file.
     #[arg(long, value_name = "FILE", help_heading = ACCESS)]
     pub(super) credentials: Option<PathBuf>,
 
@@ -49,10 +52,16 @@ pub(super) struct Args {
     limit: Vec<(Field, usize)>,
 
     /// End a client's guests once it has had no connection for this long
+    ///
+    /// A client that is connected is never reaped, however idle, and nor are a durable store's
+    /// guests. A dead TCP connection is cut after 30 seconds, which may come on top.
     #[arg(long, value_name = "SECONDS", default_value_t = default_reap_after(), help_heading = ACCESS)]
     reap_after: NonZero<u64>,
 
     /// Append a line for each refusal and each freed VM to this file, which must hold nothing else [default: standard error]
+    ///
+    /// The file stays open, so rotate it by copying and truncating. A log that blocks holds up no
+    /// client.
     #[arg(long, value_name = "FILE", help_heading = ACCESS)]
     audit_log: Option<PathBuf>,
 }

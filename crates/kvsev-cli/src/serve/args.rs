@@ -12,10 +12,11 @@ const OURS: &str = "Protection";
 
 /// Serve memcached's protocols from a protected store
 ///
-/// A link to this program that is named `memcached` runs this command. Slab and LRU tuning is
+/// A link to this program that is named `memcached`, or begins so, runs this command. Slab and LRU tuning is
 /// accepted and ignored.
 #[derive(clap::Parser)]
 #[command(display_name = "memcached", version = kvsev_server::VERSION, args_override_self = true)]
+#[command(after_long_help = help!("serve", "secrets", "environment"))]
 pub(crate) struct Args {
     /// The TCP port; 0 turns TCP off, and -1 picks a free port
     #[arg(short, long, default_value_t = 11211, allow_negative_numbers = true)]
@@ -23,6 +24,9 @@ pub(crate) struct Args {
     pub(super) port: i32,
 
     /// Addresses to listen on; `notls:` exempts one from TLS [default: loopback]
+    ///
+    /// Before an address, `proto[ascii]:`, `proto[binary]:` or `proto[negotiating]:` takes the
+    /// place of -B, and `tag[NAME]:` is ignored.
     #[arg(short, long, value_name = "HOST[:PORT],...", value_delimiter = ',')]
     #[arg(value_parser = Trimmed(StringValueParser::new()))]
     pub(super) listen: Vec<String>,
@@ -38,6 +42,9 @@ pub(crate) struct Args {
     pub(super) unix_mask: u32,
 
     /// Memory for items, with their share of the tree and the indexes; in MiB, or with m or g
+    ///
+    /// The `bytes` statistic is what counts against it. Allow the process twice as much, and at
+    /// least 128 MiB.
     #[arg(short, long, value_name = "MIB", default_value_t = 64)]
     #[arg(value_parser = Trimmed(values::mebibytes))]
     pub(super) memory_limit: u32,
@@ -47,11 +54,17 @@ pub(crate) struct Args {
     pub(super) disable_evictions: bool,
 
     /// The largest item, in bytes or with k or m
+    ///
+    /// It is counted as memcached counts it: from 1k to 1024m, and at most half of -m. A larger
+    /// value is refused and skipped. As in memcached, a refused set also removes the old value, but
+    /// not under -M or in a durable store.
     #[arg(short = 'I', long, value_name = "SIZE", default_value = "1m")]
     #[arg(value_parser = Trimmed(values::bytes))]
     pub(super) max_item_size: usize,
 
     /// Threads that serve connections
+    ///
+    /// There can be 255.
     #[arg(short, long, value_name = "N", default_value = "4")]
     #[arg(value_parser = Trimmed(str::parse::<NonZero<u8>>))]
     pub(super) threads: NonZero<u8>,
@@ -77,11 +90,20 @@ pub(crate) struct Args {
     pub(super) protocol: Protocol,
 
     /// Run as this user, if started as root
+    ///
+    /// Root is left once /dev/kvm and the TLS files are open. A --data-dir must belong to that
+    /// user, as `kvsev init -u` has it.
+    ///
+    /// With --data-url, root is left before the store is opened, since it may have to be opened
+    /// again. That user must then be able to read any TLS key, and to open a daemon's socket or
+    /// /dev/kvm. Without the device the Auth VM is a library, and a confidential VM has no leases.
     #[arg(short, long)]
     #[arg(value_parser = Trimmed(StringValueParser::new()))]
     pub(super) user: Option<String>,
 
     /// Go into the background once listening
+    ///
+    /// Only -v keeps standard error open. Otherwise the log goes to --syslog.
     #[arg(short, long)]
     pub(super) daemon: bool,
 
@@ -95,6 +117,9 @@ pub(crate) struct Args {
     pub(super) disable_flush_all: bool,
 
     /// Show no client a key that it has not named: no dump in `stats`, and no proof of a miss
+    ///
+    /// A proof of absence shows both neighbouring keys, and that of a dead item shows its value. So
+    /// under -X an attested client's miss is only the server's word.
     #[arg(short = 'X', long)]
     pub(super) disable_dumping: bool,
 
@@ -107,6 +132,8 @@ pub(crate) struct Args {
     pub(super) enable_shutdown: bool,
 
     /// Count keys by their prefix up to this character, for `stats detail`
+    ///
+    /// At most 4,096 prefixes are counted.
     #[arg(short = 'D', value_name = "CHAR")]
     #[arg(value_parser = Trimmed(str::parse::<char>))]
     pub(super) prefix_delimiter: Option<char>,
@@ -125,6 +152,9 @@ pub(crate) struct Args {
     pub(super) verbose: u8,
 
     /// Use TLS; needs -o ssl_chain_cert=FILE
+    ///
+    /// It is rustls with ring, and has no post-quantum key exchange. Certificates must be X.509
+    /// version 3. `kvsev get` and `kvsev set` attest the server on the same port.
     #[arg(short = 'Z', long)]
     pub(super) enable_ssl: bool,
 
@@ -132,31 +162,54 @@ pub(crate) struct Args {
     /// ssl_verify_mode=0..3, ssl_min_version=2|3, ssl_session_cache, ext_path=FILE:SIZE,
     /// ext_item_size=BYTES, ext_danger_format (overwrites whatever else is at ext_path)
     #[arg(short = 'o', long, value_name = "OPTION,...", value_delimiter = ',')]
+    #[arg(long_help = "Further options, which are listed below under \"Options of -o\"")]
     pub(super) extended: Vec<String>,
 
     /// Keep the TLS key in a vault, which runs in the --host daemon if there is one
+    ///
+    /// The key is P-256 or Ed25519, in a file of its own. The server reads it at its start and at
+    /// each refresh, imports it, and wipes its copies. The file stays on the disk, and each
+    /// connection's traffic keys stay in the server. The vault is trusted by the same flags as the
+    /// store. If it ends, handshakes fail until the server restarts.
     #[arg(long, requires = "enable_ssl", conflicts_with = "await_owner", help_heading = OURS)]
     pub(super) vault: bool,
 
     /// Evict items from a durable store that is full, as a cache does. They are then gone for good
+    ///
+    /// Nothing is evicted before the first write. The start is refused if the live items take over
+    /// 9/8 of -m.
     #[arg(long, requires = "place", conflicts_with = "disable_evictions", help_heading = OURS)]
     pub(super) danger_evict: bool,
 
     /// Follow the store at --data-url, and take it over once its primary has gone. Without this the
     /// server takes it over at once. Either way it stands by whenever another has taken over
+    ///
+    /// A standby listens for no client, so after a takeover clients must connect again. At its
+    /// start it waits out an outage of etcd or of the bucket, and exits on any other refusal. After
+    /// that it logs `the standby cannot go on` with the reason, and keeps trying.
     #[arg(long, requires = "data_url", help_heading = OURS)]
     pub(super) standby: bool,
 
     /// When a plain set is answered. In a durable store or with -M it is always `sealed`
+    ///
+    /// Under `queued`, later commands on the key wait for the seal, and so see the write. If it is
+    /// lost, the key answers with an error until it is set again. Other writes, ms with E, and an
+    /// attested set still wait for their seal.
     #[arg(long, value_name = "WHEN", default_value = "sealed", help_heading = OURS)]
     pub(super) acknowledge: Acknowledge,
 
     /// Fail a request once it has waited this long for the store, or for room in the buffers
+    ///
+    /// Each 16 MiB of -I adds a second. What the client has sent behind such a request fails at
+    /// once wherever it would have to wait too.
     #[arg(long, value_name = "SECONDS", default_value_t = 10, help_heading = OURS)]
     #[arg(value_parser = value_parser!(u32).range(1..=86_400))]
     pub(super) deadline: u32,
 
     /// Serve /metrics and /health over HTTP; a port alone means loopback
+    ///
+    /// It takes 64 connections at once, for 5 seconds each. A request has at most 8 KiB and 64
+    /// headers.
     #[arg(long, value_name = "[HOST:]PORT", help_heading = OURS)]
     pub(super) metrics: Option<String>,
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use kvsev_server::{ClientCertificates, TlsFiles};
+use kvsev_server::{ClientCertificates, TierFile, TlsFiles};
 
 use super::tier::TierOptions;
 
@@ -17,6 +17,25 @@ const IGNORED: &str = "hash_algorithm hashpower hot_lru_pct hot_max_factor inlin
     slab_automove slab_automove_ratio slab_automove_freeratio slab_automove_window slab_chunk_max \
     slab_reassign slab_sizes ssl_kernel_tls ssl_wbuf_size tail_repair_time temporary_ttl \
     track_sizes warm_lru_pct warm_max_factor watcher_logbuf_size worker_logbuf_size";
+
+/// The tier, for the commands beside `serve`.
+#[derive(clap::Args)]
+pub(crate) struct TierArgs {
+    /// The store's tier, if it has one, as `kvsev serve` takes it
+    #[arg(
+        short = 'o',
+        long,
+        value_name = "ext_path=FILE:SIZE",
+        value_delimiter = ','
+    )]
+    extended: Vec<String>,
+}
+
+impl TierArgs {
+    pub(crate) fn file(&self) -> anyhow::Result<Option<TierFile>> {
+        Extended::parse(&self.extended)?.tier.file()
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Extended {

@@ -25,10 +25,10 @@ use kvsev_server::{Config, Secrets};
 use tracing::{error, warn};
 
 pub(crate) use self::args::Args;
+pub(crate) use self::extended::TierArgs;
 use self::orders::Orders;
 pub(crate) use self::process::Account;
 use self::terms::Life;
-pub(crate) use self::tier::TierArgs;
 use crate::{core_files, tamperable};
 
 /// Whether this program was run as `memcached`, or as a build of it such as `memcached-debug`.

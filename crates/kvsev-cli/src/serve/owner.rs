@@ -10,6 +10,10 @@ use tracing::{info, warn};
 #[command(next_help_heading = "Protection")]
 pub(super) struct OwnerArgs {
     /// Start with no secrets, and wait for `kvsev provision` to bring this store's key and a TLS key
+    ///
+    /// Until then it listens on its first TLS address, under a throwaway certificate, and offers
+    /// only evidence. It takes 64 visitors at once, for 30 seconds each, and asks them for no
+    /// certificate. It takes no owner key but that store's, and keeps both keys in memory alone.
     #[arg(long, value_name = "STORE_ID", value_parser = files::hex::<32>)]
     #[arg(requires = "enable_ssl", conflicts_with_all = ["owner_key", "owner_key_command", "daemon"])]
     pub(super) await_owner: Option<[u8; 32]>,

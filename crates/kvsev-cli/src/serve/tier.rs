@@ -7,27 +7,6 @@ use kvsev_server::TierFile;
 const IGNORED: &str = "ext_compact_under ext_drop_under ext_drop_unread ext_io_depth ext_item_age \
     ext_low_ttl ext_max_frag ext_max_sleep ext_page_size ext_recache_rate ext_threads ext_wbuf_size";
 
-/// The tier, for the commands beside `serve`.
-#[derive(clap::Args)]
-pub(crate) struct TierArgs {
-    /// The store's tier, if it has one, as `kvsev serve` takes it
-    #[arg(
-        short = 'o',
-        long,
-        value_name = "ext_path=FILE:SIZE",
-        value_delimiter = ','
-    )]
-    extended: Vec<String>,
-}
-
-impl TierArgs {
-    pub(crate) fn file(&self) -> anyhow::Result<Option<TierFile>> {
-        super::extended::Extended::parse(&self.extended)?
-            .tier
-            .file()
-    }
-}
-
 #[derive(Default)]
 pub(super) struct TierOptions {
     file: Option<TierFile>,

@@ -44,10 +44,15 @@ pub(crate) struct StoreArgs {
     pub(crate) place: PlaceArgs,
 
     /// The store's latest head, as it was reported when the store stopped
+    ///
+    /// `kvsev init` prints the first. If the store went on after this head, as when its last run
+    /// was killed, the head is out of date, which is no rollback.
     #[arg(long, value_name = "HEAD", requires = "place")]
     expect_head: Option<Head>,
 
     /// Open files that nothing vouches for. Whoever controls the disk can then roll them back
+    ///
+    /// It does not open files that an anchor shows to be rolled back.
     #[arg(long, requires = "place")]
     danger_skip_rollback_check: bool,
 
@@ -57,6 +62,10 @@ pub(crate) struct StoreArgs {
     danger_change_anchor: bool,
 
     /// Keep the root in this `kvsev host` daemon, at unix:PATH, vsock:host:PORT or tls:HOST:PORT
+    ///
+    /// Without it, the Auth VMs run in this process. An SEV-SNP guest cannot launch any, so there
+    /// it takes a daemon, or a --witness with no interval, beside which the Auth VM is a library. A
+    /// daemon that is named and does not answer is an error.
     #[arg(long, value_name = "ADDR")]
     host: Option<String>,
 
@@ -65,6 +74,9 @@ pub(crate) struct StoreArgs {
     host_credentials: Option<PathBuf>,
 
     /// Refuse to start on any weaker platform
+    ///
+    /// `snp` refuses any report that AMD has not signed, whatever the host claims. An Auth VM that
+    /// is a library meets neither that, nor `kvm`, nor a --policy.
     #[arg(long, value_name = "PLATFORM", ignore_case = true)]
     require: Option<Level>,
 
@@ -76,11 +88,15 @@ pub(crate) struct StoreArgs {
     waivers: Waivers,
 
     /// Believe only the software Secure Processor with this root, which `kvsev host` prints
+    ///
+    /// A daemon without SEV-SNP needs it at a vsock: or tls: address, and beside a --policy.
     #[arg(long, value_name = "SHA256", value_parser = digest)]
     pin_software_sp: Option<[u8; 32]>,
 
     /// A folder that holds the certificate of the host's chip, and any revocation lists. It is read
     /// again for each report
+    ///
+    /// A daemon passes no revocation list on, so give a store behind one a folder of its own.
     #[arg(long, value_name = "DIR")]
     certs: Option<PathBuf>,
 

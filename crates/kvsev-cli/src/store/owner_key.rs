@@ -19,6 +19,9 @@ pub(crate) struct OwnerKeyArgs {
 
     /// Run this program once, and read the key from its output, as `kvsev keygen` writes it. Its words
     /// are quoted as in a shell, but there is none, and nothing is expanded
+    ///
+    /// It fails if the program exits with an error, prints over 4 KiB, or takes too long. Its
+    /// standard error is dropped.
     #[arg(long, value_name = "COMMAND")]
     owner_key_command: Option<KeyCommand>,
 

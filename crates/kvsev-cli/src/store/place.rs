@@ -15,6 +15,12 @@ pub(crate) struct PlaceArgs {
 
     /// Or its objects, at s3://BUCKET/PREFIX or file:///PATH. Such a store needs a --witness. S3's
     /// endpoint, region and credentials come from the AWS_* variables
+    ///
+    /// Those are AWS_REGION, AWS_ENDPOINT_URL, AWS_ALLOW_HTTP, and AWS_ACCESS_KEY_ID with
+    /// AWS_SECRET_ACCESS_KEY. For Amazon's own S3, leave the endpoint out. Without a key it takes a
+    /// web identity, a container's role or the instance's, and it reads no ~/.aws. The credentials
+    /// need s3:ListBucket, and s3:GetObject, s3:PutObject and s3:DeleteObject under the prefix. A
+    /// file: URL needs hard links.
     // It is parsed later, as clap would print a secret that was put in it.
     #[arg(long, value_name = "URL")]
     pub(crate) data_url: Option<String>,

@@ -16,6 +16,17 @@ use crate::secret_file;
 #[command(next_help_heading = "Witness")]
 pub(crate) struct WitnessArgs {
     /// The record of the store's latest head in etcd, at etcd://HOST:PORT[,HOST:PORT...]/NAME
+    ///
+    /// Name up to 32 members of one cluster. NAME has up to 128 letters, digits, dots, dashes and
+    /// underscores. Each store needs its own, and a new store one that holds no head, so a store in
+    /// memory needs a new name at each start. `etcdctl del --prefix kvsev/NAME/` frees one.
+    ///
+    /// It uses etcd's JSON gateway, which etcd 3.4 turns off under --config-file unless that has
+    /// `enable-grpc-gateway: true`. A check for a read adds no revision, but is an entry in etcd's
+    /// log, so the reads of all stores share the cluster's rate of writes.
+    ///
+    /// If etcd is full, run `etcdctl compact REVISION`, `etcdctl defrag --cluster` and `etcdctl
+    /// alarm disarm`.
     // It is parsed later, as clap would print a password that was put in it.
     #[arg(long, value_name = "URL")]
     witness: Option<String>,
@@ -25,6 +36,9 @@ pub(crate) struct WitnessArgs {
     witness_ca: Option<PathBuf>,
 
     /// A client certificate, in PEM
+    ///
+    /// If etcd has both users and --client-cert-auth, its gateway refuses a certificate that has a
+    /// common name. Issue one without, and log in.
     #[arg(long, value_name = "FILE", requires = "witness_ca")]
     witness_cert: Option<PathBuf>,
 
@@ -33,6 +47,8 @@ pub(crate) struct WitnessArgs {
     witness_key: Option<PathBuf>,
 
     /// Log in as this etcd user
+    ///
+    /// It must be able to read and write the prefix kvsev/NAME/.
     #[arg(long, value_name = "NAME", requires_all = ["witness", "witness_password_file"])]
     witness_user: Option<String>,
 
@@ -41,11 +57,16 @@ pub(crate) struct WitnessArgs {
     witness_password_file: Option<PathBuf>,
 
     /// How long one exchange may take [default: 5]
+    ///
+    /// Each try gets a quarter of that, and the next goes to another member.
     #[arg(long, value_name = "SECONDS", requires = "witness", value_parser = seconds)]
     witness_deadline: Option<Duration>,
 
     /// ALLOW STALE READS: trust the witness's last word for this long. A copy that was rolled back
     /// or left behind then gives old values meanwhile. By default no read is stale
+    ///
+    /// The store checks again after a third of it. It is refused with --data-url, and where the
+    /// witness stands alone.
     #[arg(long, value_name = "SECONDS", requires = "witness", value_parser = seconds)]
     pub(super) witness_interval: Option<Duration>,
 

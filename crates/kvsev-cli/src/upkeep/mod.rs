@@ -21,10 +21,13 @@ use signal_hook::iterator::Signals;
 use self::control::Spot;
 use self::task::{Report, Task};
 use crate::serve::TierArgs;
+use crate::stdout::print;
 use crate::store::{self, OwnerKeyArgs, PlaceArgs, StoreArgs, WitnessArgs, ownership};
-use crate::verify::print;
 
 /// Print a store's head: from its witness, else from its running server, else from its files
+///
+/// A running server gives the head that its Auth VM confirms. The files need the key, and where
+/// they end proves nothing. A witness needs the server's other --witness-* flags too.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").args(["data_dir", "data_url", "witness"]).required(true).multiple(true))]
 #[command(mut_arg("owner_key", |arg| arg.help("The store's key, if no server is running")))]
@@ -40,6 +43,9 @@ pub(crate) struct HeadArgs {
 }
 
 /// Verify a backup and lay it out in a directory or a bucket that holds no store, and print its head
+///
+/// That head is only what the backup claims, so compare it with the one that you kept. A store with
+/// a tier needs -o ext_path, with a new file.
 #[derive(clap::Args)]
 #[command(mut_group("place", |group| group.required(true)))]
 #[command(mut_group("key_source", |group| group.required(true)))]
@@ -66,6 +72,7 @@ pub(crate) struct RestoreArgs {
 #[command(mut_group("place", |group| group.required(true)))]
 #[command(mut_arg("owner_key", |arg| arg.help("The store's key, if no server is running")))]
 #[command(mut_arg("danger_change_anchor", |arg| arg.hide(true)))]
+#[command(after_long_help = help!("upkeep"))]
 pub(crate) struct Target {
     #[command(flatten)]
     tier: TierArgs,

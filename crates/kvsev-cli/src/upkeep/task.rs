@@ -12,7 +12,7 @@ use kvsev::{Error, FileError, Head, Inspection, Repair, Scrub, Store};
 use kvsev_shell::{InspectionInsides, StoreInsides};
 
 use crate::UNUSABLE;
-use crate::verify::print;
+use crate::stdout::print;
 
 const DAMAGED: u8 = 1;
 const NO_FILE: &str = "no open file came with the request for a backup";

@@ -13,8 +13,9 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 pub(crate) use self::inputs::read_evidence;
-pub(crate) use self::output::{NO_HARDWARE, NOT_AMDS, bulletins, print};
+pub(crate) use self::output::{NO_HARDWARE, NOT_AMDS, bulletins};
 pub(crate) use self::policy::{GuestPolicyArgs, PolicyArgs, Waivers, as_of};
+use crate::stdout::print;
 
 pub(crate) const REFUSED: u8 = 1;
 
@@ -23,6 +24,7 @@ pub(crate) const REFUSED: u8 = 1;
 /// It needs a measurement, from --measurement or the policy. Exits with 0 if the report is accepted,
 /// 1 if it is refused, and 2 if an input is unusable.
 #[derive(clap::Args)]
+#[command(after_long_help = help!("verify"))]
 pub(crate) struct Args {
     /// A report, or the evidence of go-sev-guest, Trustee or configfs-tsm. `-` is standard input
     evidence: PathBuf,
@@ -33,6 +35,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     chain: Vec<PathBuf>,
     /// The host's certificate table, Azure's certificate JSON, or a folder as snpguest writes it
+    ///
+    /// Of several keys, the one that fits the report is used.
     #[arg(long, value_name = "PATH")]
     certs: Option<PathBuf>,
     /// A revocation list, which must be current and from the report's root
@@ -50,15 +54,25 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RFC3339", value_parser = moment)]
     at: Option<SystemTime>,
     /// Fetch the VCEK and the revocation list from AMD, unless they are given
+    ///
+    /// Nothing else uses the network. It tells AMD which chip you are verifying. A VLEK, or the
+    /// VCEK of a masked chip, cannot be fetched. A download makes up to four attempts within a
+    /// minute.
     #[arg(long)]
     fetch: bool,
     /// The key server that --fetch asks
     #[arg(long, value_name = "URL", default_value = kds::AMD_URL, requires = "fetch")]
     kds: String,
     /// Where --fetch keeps its downloads [default: ~/.cache/kvsev/kds]
+    ///
+    /// A VCEK is kept until it expires, and a list for at most a day. An entry counts only if its
+    /// signatures lead to a trusted root.
     #[arg(long, value_name = "DIR", requires = "fetch")]
     cache: Option<PathBuf>,
     /// Print JSON
+    ///
+    /// It is one object, with accepted, hardware, age_checked, product, warning (of a test root),
+    /// warnings, bulletins, failed (the names of checks), checks and report.
     #[arg(long)]
     json: bool,
 }

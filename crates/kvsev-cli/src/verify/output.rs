@@ -1,7 +1,5 @@
 //! The verdict, for people and for programs.
 
-use std::io::{self, ErrorKind, Write};
-
 use serde_json::{Value, json};
 use snp_verify::{
     Bulletin, Check, Checklist, Evidence, Finding, Outcome, Policy, Shortfall, VerifiedReport,
@@ -21,14 +19,6 @@ const NAME_A_GUEST: &str =
 const ANY_AGE: &str = "Its age was not checked: no nonce was demanded with --report-data.";
 pub(crate) const NOT_AMDS: &str =
     "AMD does not vouch for this evidence. To test with a software SP, see --danger-test-root.";
-
-/// A reader that leaves early, as `head` does, must not change the exit status.
-pub(crate) fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
-}
 
 pub(super) fn text(verdict: &Verdict, policy: &Policy) -> String {
     let mut lines = vec![checklist(verdict).to_string()];

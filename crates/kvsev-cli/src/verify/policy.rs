@@ -30,6 +30,8 @@ pub(crate) struct PolicyArgs {
 #[derive(clap::Args)]
 pub(crate) struct Waivers {
     /// Accept firmware that is open to this one bulletin's attack
+    ///
+    /// It may be repeated. AMD-SB-3015, which is BadRAM, lifts the alias check.
     #[arg(long, value_name = "AMD-SB-NNNN")]
     danger_waive: Vec<Bulletin>,
 }
@@ -61,6 +63,8 @@ pub(crate) struct GuestPolicyArgs {
     #[arg(long, value_name = "N=HEX", value_parser = files::pcr)]
     pcr: Vec<(u8, [u8; 32])>,
     /// Do without a measurement. Any program on any genuine machine then passes
+    ///
+    /// One that the policy file names is still demanded.
     #[arg(long, conflicts_with = "measurement")]
     danger_any_guest: bool,
 }

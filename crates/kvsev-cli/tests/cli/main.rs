@@ -8,6 +8,7 @@ mod completions;
 mod doctor;
 mod evidence;
 mod lab;
+mod man;
 mod measure;
 mod serve;
 mod user;

@@ -1,4 +1,7 @@
 //! `kvsev serve`. Every server here is the test's own, on loopback or on a Unix socket.
+//!
+//! The ignored tests need what their reasons name: among others Debian's memcached and
+//! libmemcached-tools, and the Python packages in `requirements.txt`.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod crowds;

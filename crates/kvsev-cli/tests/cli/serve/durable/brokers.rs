@@ -17,7 +17,7 @@ const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// The guide's command that names `address`, with `mock` in its place.
 fn documented(address: &str, mock: &str) -> String {
-    let guide = fs::read_to_string(format!("{WORKSPACE}/docs/failover.md")).unwrap();
+    let guide = fs::read_to_string(format!("{WORKSPACE}/docs/deployment.md")).unwrap();
     let mut commands =
         (guide.lines()).filter_map(|it| it.strip_prefix("key='")?.strip_suffix('\''));
     let command = commands.find(|it| it.contains(address)).unwrap();

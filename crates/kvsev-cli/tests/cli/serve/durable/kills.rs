@@ -1,6 +1,9 @@
 //! SIGKILL at random moments under load. `KVSEV_KILLS` sets the count, and `KVSEV_SEED` the seed.
 //!
 //! A start that fails is a false alarm. A key that lacks its last acknowledged write is a loss.
+//!
+//! A killed process loses nothing that the kernel has, so power cuts are for the store's tests on a
+//! model disk.
 
 use std::net::TcpStream;
 use std::sync::mpsc::{self, Sender};

@@ -1,4 +1,4 @@
-//! The recipe in docs/sharding.md, with the proxy's settings taken from that page.
+//! The recipe for shards in docs/server.md, with the proxy's settings taken from that page.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -9,7 +9,7 @@ use super::cluster::{Cluster, free_ports};
 use super::{Site, set, witness_flags};
 use crate::serve::support::{Running, eventually};
 
-const RECIPE: &str = include_str!("../../../../../../docs/sharding.md");
+const RECIPE: &str = include_str!("../../../../../../docs/server.md");
 const KEYS: usize = 90;
 
 /// The proxy knows no meta commands, so the reply's end is found by its last line.

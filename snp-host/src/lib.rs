@@ -3,7 +3,7 @@
 //! [`SnpHost`] implements [`snp_mailbox::Host`] with SEV-SNP guests. [`LocalHost`] does so with plain
 //! KVM guests or with the payload as a library: a software Secure Processor launches those, so no
 //! hardware vouches for them.
-//! [`probe`] says what this machine offers, and [`daemon`] serves a host to other processes. That
+//! [`probe()`] says what this machine offers, and [`daemon`] serves a host to other processes. That
 //! needs the feature `daemon`, which is on by default.
 //!
 //! ```
@@ -50,12 +50,15 @@ pub mod daemon;
 mod launch;
 mod local;
 mod machine;
+mod probe;
 mod rules;
+mod settings;
 mod simulated;
 mod snp;
 mod snp_limits;
 mod stats;
 mod turns;
+mod unavailable;
 #[allow(unsafe_code)]
 #[cfg_attr(
     not(all(target_os = "linux", target_arch = "x86_64")),
@@ -64,8 +67,10 @@ mod turns;
 mod vmm;
 
 pub use local::{Builder, LocalHost};
-pub use machine::{CpuFeatures, KvmUnavailable, Machine, probe};
+pub use machine::CpuFeatures;
+pub use probe::{Machine, probe};
 pub use rules::MAX_SP_REQUESTS;
-pub use snp::{SnpHost, SnpUnavailable};
+pub use snp::SnpHost;
 pub use snp_limits::SnpLimits;
 pub use stats::Stats;
+pub use unavailable::{KvmUnavailable, SnpUnavailable};

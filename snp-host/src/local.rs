@@ -13,6 +13,7 @@ use snp_transport::boot_id;
 use soft_sp::SoftSp;
 
 use crate::launch::Blueprint;
+use crate::settings::Settings;
 use crate::simulated::Simulator;
 use crate::stats::{Counters, Stats};
 use crate::vmm::Vmm;
@@ -43,29 +44,6 @@ enum Backend {
 pub struct Builder {
     settings: Settings,
     sp: Option<SoftSp>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) deadline: Duration,
-    pub(crate) pool: RangeInclusive<usize>,
-    pub(crate) polling: bool,
-    pub(crate) vcpu_threads: Option<bool>,
-    pub(crate) max_guests: Option<usize>,
-    pub(crate) launch_interval: Duration,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            deadline: Duration::from_secs(1),
-            pool: 1..=8,
-            polling: true,
-            vcpu_threads: None,
-            max_guests: None,
-            launch_interval: Duration::ZERO,
-        }
-    }
 }
 
 impl Builder {
@@ -123,9 +101,7 @@ impl Builder {
 
     /// Builds a host like [`SnpHost::new`].
     pub fn snp(self) -> Result<SnpHost, SnpUnavailable> {
-        let counters = Arc::default();
-        let vmm = Vmm::snp(self.settings, Arc::clone(&counters))?;
-        Ok(SnpHost::on(vmm, counters))
+        SnpHost::with(self.settings)
     }
 
     /// The software Secure Processor of a [`LocalHost`]. The default is a new one, with its own keys.

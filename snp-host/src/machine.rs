@@ -1,72 +1,12 @@
-//! What this machine offers a host.
+//! What the processor and the operating system say of this machine.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use crate::{SnpLimits, SnpUnavailable};
+pub(crate) use self::cpu::features;
+use crate::unavailable::{CEILING, KvmUnavailable};
 
 const MEMORY_ENCRYPTION: u32 = 0x8000_001f;
-
-/// Names the strongest platform that this process tries: `kvm` or `simulated`.
-pub(crate) const CEILING: &str = "KVSEV_DANGER_PLATFORM";
-
-/// Why this process cannot run KVM guests. Each message ends with the remedy.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum KvmUnavailable {
-    /// The VMM is built for x86-64 Linux alone.
-    #[error("KVM guests need x86-64 Linux; use a host daemon on such a machine")]
-    WrongPlatform,
-    /// This is a confidential VM, which has no guests of its own.
-    #[error("an SEV-SNP guest cannot launch VMs; use a host daemon outside this one")]
-    InsideSnpGuest,
-    /// The device is absent, or no driver stands behind it.
-    #[error(
-        "/dev/kvm is missing; turn on virtualisation in the firmware (in a VM, nested \
-         virtualisation) and load kvm_amd or kvm_intel, or give the container `--device /dev/kvm`"
-    )]
-    MissingDevice,
-    /// The device is closed to this user.
-    #[error(
-        "this user may not open /dev/kvm; join its group (`sudo usermod -aG kvm $USER`) and log \
-         in again, or give the container `--device /dev/kvm`"
-    )]
-    PermissionDenied,
-    /// The processor lacks instructions that guest images use.
-    #[error(
-        "guest images need the CPU features {}; use AMD Zen, Intel Ice Lake or later, and in a VM \
-         pass the host's CPU model through",
-        .0.join(", ")
-    )]
-    MissingCpuFeatures(Vec<&'static str>),
-    /// The process or the machine has run out of descriptors, threads or memory.
-    #[error("no room for KVM guests: {0}; raise the process's limits")]
-    Exhausted(String),
-    /// The device is there, but something else went wrong.
-    #[error(
-        "KVM does not work here: {0}; check the kernel's log, or set {CEILING}=simulated to do \
-         without it"
-    )]
-    Failed(String),
-    /// The environment says to do without KVM.
-    #[error("{CEILING} rules out KVM; unset it")]
-    Declined,
-}
-
-impl KvmUnavailable {
-    /// Whether the simulated platform is the best that this machine has.
-    ///
-    /// A failure or a shortage must not weaken a host. Nor may a confidential VM simulate its
-    /// guests, since they would lie in the very memory that is under attack.
-    pub fn allows_simulation(&self) -> bool {
-        match self {
-            Self::WrongPlatform | Self::MissingDevice | Self::MissingCpuFeatures(_) => true,
-            // Most systems close the device to ordinary users, and no hardware vouches for plain KVM.
-            Self::PermissionDenied | Self::Declined => true,
-            Self::InsideSnpGuest | Self::Exhausted(_) | Self::Failed(_) => false,
-        }
-    }
-}
 
 /// How far this machine is from launching SEV-SNP guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,37 +37,6 @@ pub struct CpuFeatures {
     pub avx512: bool,
 }
 
-/// Facts about this machine. The operating system supplies them, so they prove nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Machine {
-    /// Whether this process can create a KVM VM.
-    pub kvm: Result<(), KvmUnavailable>,
-    /// Whether this process has all that it needs to launch SEV-SNP guests.
-    pub snp: Result<(), SnpUnavailable>,
-    /// If it has, what the kernel and the firmware leave to it.
-    pub snp_limits: Option<SnpLimits>,
-    /// Whether this process itself runs in an SEV-SNP guest.
-    pub inside_snp_guest: bool,
-    /// What the processor can do.
-    pub cpu: CpuFeatures,
-    /// How many threads this process can run at once. Polling needs two.
-    pub cores: usize,
-}
-
-/// Examines this machine. It creates one empty VM, if it can, and destroys it.
-pub fn probe() -> Machine {
-    let snp = crate::vmm::try_snp();
-    Machine {
-        kvm: crate::vmm::try_kvm(),
-        snp_limits: snp.as_ref().ok().copied(),
-        snp: snp.map(drop),
-        inside_snp_guest: inside_snp_guest(),
-        cpu: cpu::features(),
-        cores: cores(),
-    }
-}
-
 /// The CPUID leaves that say which instructions there are, each with its subleaf.
 pub(crate) fn feature_leaves() -> impl Iterator<Item = ([u32; 2], [u32; 4])> {
     let leaves = [1, 7, 0x8000_0001].into_iter();
@@ -146,7 +55,7 @@ pub(crate) fn cores() -> usize {
 
 /// Refuses a machine on which no state of `/dev/kvm` would help.
 pub(crate) fn check_for_guests() -> Result<(), KvmUnavailable> {
-    check(inside_snp_guest(), cpu::features())?;
+    check(inside_snp_guest(), features())?;
     match is_ceiling("simulated") {
         true => Err(KvmUnavailable::Declined),
         false => Ok(()),
@@ -170,7 +79,7 @@ fn check(inside_snp_guest: bool, cpu: CpuFeatures) -> Result<(), KvmUnavailable>
     }
 }
 
-fn inside_snp_guest() -> bool {
+pub(crate) fn inside_snp_guest() -> bool {
     // The kernel registers the platform device even without its driver, and containers see it.
     let signs = ["/dev/sev-guest", "/sys/devices/platform/sev-guest"];
     signs.iter().any(|sign| Path::new(sign).exists()) || cpu::hyper_v_isolates_with_snp()
@@ -212,7 +121,7 @@ mod cpu {
         [eax, ebx, ecx, edx]
     }
 
-    pub(super) fn features() -> CpuFeatures {
+    pub(crate) fn features() -> CpuFeatures {
         CpuFeatures {
             sse4_1: is_x86_feature_detected!("sse4.1"),
             sha_ni: is_x86_feature_detected!("sha"),
@@ -252,7 +161,7 @@ mod cpu {
         [0; 4]
     }
 
-    pub(super) fn features() -> super::CpuFeatures {
+    pub(crate) fn features() -> super::CpuFeatures {
         super::CpuFeatures::default()
     }
 

@@ -6,7 +6,7 @@ use snp_mailbox::{Guest, HostError, Pool};
 use soft_sp::SoftSp;
 
 use crate::launch::Blueprint;
-use crate::local::Settings;
+use crate::settings::Settings;
 use crate::stats::Counters;
 use crate::{KvmUnavailable, SnpLimits, SnpUnavailable};
 

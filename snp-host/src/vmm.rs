@@ -38,7 +38,7 @@ use self::snp::Snp;
 use self::vm::Vm;
 use self::watchdog::Watchdog;
 use crate::launch::{Blueprint, SpContext};
-use crate::local::Settings;
+use crate::settings::Settings;
 use crate::stats::Counters;
 use crate::{KvmUnavailable, SnpLimits, SnpUnavailable, machine};
 

@@ -15,13 +15,11 @@ use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
 use crate::Algorithm::{self, *};
 use crate::block::{Entry, Operation, Place};
-use crate::keys::Keys;
+use crate::keys::{KeyBytes, Keys, ed25519_key, p256_key};
 use crate::{Entropy, Refusal, bulk, message, sealed};
 
 /// What a one-pass mode holds at a time. It stays in the nearest cache.
 const STRIDE: usize = 4096;
-
-type KeyBytes = [u8; 64];
 
 impl From<BadRange> for Refusal {
     fn from(_: BadRange) -> Self {
@@ -96,29 +94,6 @@ impl Runner<'_> {
 
 fn aes<Aes: KeyInit>(key: &KeyBytes) -> Aes {
     Aes::new(key[..Aes::key_size()].into())
-}
-
-fn p256_key(key: &KeyBytes) -> Result<p256::ecdsa::SigningKey, Refusal> {
-    p256::ecdsa::SigningKey::from_bytes(key[..32].into()).map_err(|_| Refusal::BadKey)
-}
-
-fn ed25519_key(key: &KeyBytes) -> ed25519_dalek::SigningKey {
-    let [seed, _]: [[u8; 32]; 2] = zerocopy::transmute!(*key);
-    ed25519_dalek::SigningKey::from_bytes(&seed)
-}
-
-/// Checks a key, and gives its public key if it has one.
-pub(crate) fn public_key(algorithm: Algorithm, key: &KeyBytes) -> Result<[u8; 65], Refusal> {
-    let mut public = [0; 65];
-    match algorithm {
-        EcdsaP256 => {
-            let point = p256_key(key)?.verifying_key().to_encoded_point(false);
-            public.copy_from_slice(point.as_bytes());
-        }
-        Ed25519 => public[..32].copy_from_slice(ed25519_key(key).verifying_key().as_bytes()),
-        _ => {}
-    }
-    Ok(public)
 }
 
 struct Call<'a> {

@@ -10,7 +10,13 @@ use snp_mailbox::MAX_MESSAGE;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
-use crate::sealed::{OVERHEAD, Salt};
+/// What a sealed text starts with.
+pub type Salt = [u8; 32];
+
+pub(crate) const TAG_LEN: usize = 16;
+
+/// How much longer a sealed text is than its body.
+pub const OVERHEAD: usize = size_of::<Salt>() + TAG_LEN;
 
 /// Why the vault did not do something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]

@@ -9,18 +9,12 @@ use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
+use crate::message::TAG_LEN;
+pub use crate::message::{OVERHEAD, Salt};
 use crate::{Entropy, Refusal};
 
 /// A 256-bit secret.
 pub type Secret = Zeroizing<[u8; 32]>;
-
-/// What a sealed text starts with.
-pub type Salt = [u8; 32];
-
-const TAG_LEN: usize = 16;
-
-/// How much longer a sealed text is than its body.
-pub const OVERHEAD: usize = size_of::<Salt>() + TAG_LEN;
 
 /// Keeps the uses of one key apart. Wrapped keys depend on these numbers.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use kvsev_vault_vm::{Refusal, bulk, message};
 use snp_mailbox::Shared;
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::Key;
+use crate::guests::Held;
 
 /// What must be kept beside a GCM ciphertext. Neither part is secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,61 +32,28 @@ pub enum Output {
     Signature([u8; 64]),
 }
 
-/// An operation for [`Vault::batch`](crate::Vault::batch). [`Key`] has a method of each name.
+/// An operation for [`Vault::batch`](crate::Vault::batch). [`Key`](crate::Key) has a method of each name.
 #[must_use]
 pub struct Call<'a> {
     operation: Operation,
-    pub(crate) key: &'a Key,
-    associated: &'a [u8],
+    pub(crate) key: &'a Held,
+    pub(crate) associated: &'a [u8],
     data: Data<'a>,
-    attachment: [u8; 64],
+    pub(crate) attachment: [u8; 64],
 }
 
-enum Data<'a> {
+pub(crate) enum Data<'a> {
     Read(&'a [u8]),
     Rewritten(&'a mut [u8]),
 }
 
 impl<'a> Call<'a> {
-    /// As [`Key::seal`].
-    pub fn seal(key: &'a Key, associated: &'a [u8], data: &'a mut [u8]) -> Self {
-        let call = Self::new(Operation::Seal, key, Data::Rewritten(data), &[]);
-        Self { associated, ..call }
-    }
-
-    /// As [`Key::open`].
-    pub fn open(key: &'a Key, associated: &'a [u8], data: &'a mut [u8], seal: &Seal) -> Self {
-        let mut call = Self::new(Operation::Open, key, Data::Rewritten(data), &seal.nonce);
-        call.attachment[12..28].copy_from_slice(&seal.tag);
-        Self { associated, ..call }
-    }
-
-    /// As [`Key::mac`].
-    pub fn mac(key: &'a Key, data: &'a [u8]) -> Self {
-        Self::new(Operation::Mac, key, Data::Read(data), &[])
-    }
-
-    /// As [`Key::verify_mac`].
-    pub fn verify_mac(key: &'a Key, data: &'a [u8], mac: &[u8; 32]) -> Self {
-        Self::new(Operation::VerifyMac, key, Data::Read(data), mac)
-    }
-
-    /// As [`Key::sign`].
-    pub fn sign(key: &'a Key, message: &'a [u8]) -> Self {
-        Self::new(Operation::Sign, key, Data::Read(message), &[])
-    }
-
-    /// As [`Key::hazardous_encrypt`].
-    pub fn hazardous_encrypt(key: &'a Key, iv: &[u8; 16], data: &'a mut [u8]) -> Self {
-        Self::new(Operation::Encrypt, key, Data::Rewritten(data), iv)
-    }
-
-    /// As [`Key::hazardous_decrypt`].
-    pub fn hazardous_decrypt(key: &'a Key, iv: &[u8; 16], data: &'a mut [u8]) -> Self {
-        Self::new(Operation::Decrypt, key, Data::Rewritten(data), iv)
-    }
-
-    fn new(operation: Operation, key: &'a Key, data: Data<'a>, attached: &[u8]) -> Self {
+    pub(crate) fn new(
+        operation: Operation,
+        key: &'a Held,
+        data: Data<'a>,
+        attached: &[u8],
+    ) -> Self {
         let mut attachment = [0; 64];
         attachment[..attached.len()].copy_from_slice(attached);
         Self {

@@ -1,31 +1,34 @@
-//! A handle to a key in a vault.
+//! A handle to a key in a vault, and the calls that use one.
 
 use std::fmt;
 use std::sync::Arc;
 
+use kvsev_vault_vm::block::Operation;
 use kvsev_vault_vm::message::{NewKey, Order};
 
+use crate::call::Data;
 use crate::guest::Guest;
-use crate::{Algorithm, Call, Error, Output, Protection, Seal, Vault};
+use crate::guests::{Guests, Held};
+use crate::{Algorithm, Call, Error, Output, Protection, Seal};
 
-/// A key in a [`Vault`], which it keeps running. Dropping it erases the key.
+/// A key in a [`Vault`](crate::Vault), which it keeps running. Dropping it erases the key.
 ///
 /// A method that its [`Algorithm`] lacks gives [`Error::WrongPurpose`]. After any error, the data is
 /// as it was.
 pub struct Key {
-    pub(crate) guest: Arc<Guest>,
-    pub(crate) vault: Vault,
-    pub(crate) handle: u64,
+    held: Held,
     algorithm: Algorithm,
     public: [u8; 65],
 }
 
 impl Key {
-    pub(crate) fn new(vault: Vault, guest: Arc<Guest>, key: NewKey) -> Result<Self, Error> {
+    pub(crate) fn new(vault: Arc<Guests>, guest: Arc<Guest>, key: NewKey) -> Result<Self, Error> {
         Ok(Self {
-            guest,
-            vault,
-            handle: key.handle.get(),
+            held: Held {
+                guest,
+                vault,
+                handle: key.handle.get(),
+            },
             algorithm: (Algorithm::ALL.iter().copied())
                 .find(|&it| it as u8 == key.algorithm)
                 .ok_or(Error::Tampered)?,
@@ -40,7 +43,7 @@ impl Key {
 
     /// Where this key is kept: in a guest like the one that wrapped it, if it was unwrapped.
     pub fn protection(&self) -> &Protection {
-        &self.guest.protection
+        &self.held.guest.protection
     }
 
     /// A signing key's public key: an uncompressed SEC 1 point for P-256, or Ed25519's 32 bytes.
@@ -52,12 +55,14 @@ impl Key {
         }
     }
 
-    /// The key and its purpose, encrypted for [`Vault::unwrap_key`].
+    /// The key and its purpose, encrypted for [`Vault::unwrap_key`](crate::Vault::unwrap_key).
     ///
     /// It is refused with [`Error::NoLastingKeys`] where a restart of the host would lose the key.
     pub fn wrap(&self) -> Result<Vec<u8>, Error> {
-        self.vault.check_wrapping()?;
-        self.guest.command(Order::Wrap, self.handle, &[])
+        if !self.held.vault.launcher.info.has_lasting_keys {
+            return Err(Error::NoLastingKeys);
+        }
+        self.held.guest.command(Order::Wrap, self.held.handle, &[])
     }
 
     /// Encrypts `data` with GCM, and authenticates it together with `associated`.
@@ -107,14 +112,19 @@ impl Key {
     }
 
     fn run(&self, call: Call<'_>) -> Result<Output, Error> {
-        self.vault.batch(&mut [call]).swap_remove(0)
+        let mut outcomes = Vec::with_capacity(1);
+        self.held.guest.run_all(&mut [call], &mut outcomes);
+        outcomes.swap_remove(0)
     }
 }
 
 impl Drop for Key {
     fn drop(&mut self) {
         // If the host does not deliver this, the key ends with its guest.
-        let _ = self.guest.command(Order::Destroy, self.handle, &[]);
+        let _ = self
+            .held
+            .guest
+            .command(Order::Destroy, self.held.handle, &[]);
     }
 }
 
@@ -123,5 +133,52 @@ impl fmt::Debug for Key {
         f.debug_struct("Key")
             .field("algorithm", &self.algorithm)
             .finish_non_exhaustive()
+    }
+}
+
+impl<'a> Call<'a> {
+    /// As [`Key::seal`].
+    pub fn seal(key: &'a Key, associated: &'a [u8], data: &'a mut [u8]) -> Self {
+        let mut call = Self::new(Operation::Seal, &key.held, Data::Rewritten(data), &[]);
+        call.associated = associated;
+        call
+    }
+
+    /// As [`Key::open`].
+    pub fn open(key: &'a Key, associated: &'a [u8], data: &'a mut [u8], seal: &Seal) -> Self {
+        let mut call = Self::new(
+            Operation::Open,
+            &key.held,
+            Data::Rewritten(data),
+            &seal.nonce,
+        );
+        call.attachment[12..28].copy_from_slice(&seal.tag);
+        call.associated = associated;
+        call
+    }
+
+    /// As [`Key::mac`].
+    pub fn mac(key: &'a Key, data: &'a [u8]) -> Self {
+        Self::new(Operation::Mac, &key.held, Data::Read(data), &[])
+    }
+
+    /// As [`Key::verify_mac`].
+    pub fn verify_mac(key: &'a Key, data: &'a [u8], mac: &[u8; 32]) -> Self {
+        Self::new(Operation::VerifyMac, &key.held, Data::Read(data), mac)
+    }
+
+    /// As [`Key::sign`].
+    pub fn sign(key: &'a Key, message: &'a [u8]) -> Self {
+        Self::new(Operation::Sign, &key.held, Data::Read(message), &[])
+    }
+
+    /// As [`Key::hazardous_encrypt`].
+    pub fn hazardous_encrypt(key: &'a Key, iv: &[u8; 16], data: &'a mut [u8]) -> Self {
+        Self::new(Operation::Encrypt, &key.held, Data::Rewritten(data), iv)
+    }
+
+    /// As [`Key::hazardous_decrypt`].
+    pub fn hazardous_decrypt(key: &'a Key, iv: &[u8; 16], data: &'a mut [u8]) -> Self {
+        Self::new(Operation::Decrypt, &key.held, Data::Rewritten(data), iv)
     }
 }

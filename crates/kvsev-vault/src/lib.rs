@@ -29,10 +29,12 @@
 
 #![deny(unsafe_code)]
 
-mod builder;
+mod batch;
 mod call;
+mod client_key;
 mod error;
 mod guest;
+mod guests;
 mod images;
 mod key;
 mod launcher;
@@ -46,8 +48,8 @@ mod signer;
 mod simulated;
 mod vault;
 
-pub use builder::{Builder, ClientKey};
 pub use call::{Call, Output, Seal};
+pub use client_key::ClientKey;
 pub use error::{Error, StartError};
 pub use images::{IMAGE, images};
 pub use key::Key;
@@ -61,7 +63,7 @@ pub use snp_host_client::{
 };
 pub use snp_mailbox::{Host, HostError, Platform};
 pub use snp_verify::{Bulletin, Crl, GuestPolicy, Policy, VcekSource};
-pub use vault::Vault;
+pub use vault::{Builder, Vault};
 
 /// Runs `work`, and then zeroes the stack that it used. Ciphers leave keys and schedules there.
 fn leaving_no_trace<T>(work: impl FnOnce() -> T) -> T {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use snp_host_client::{KeptGuest, RemoteHost};
 use snp_mailbox::{Host, HostInfo, LaunchSpec, Platform};
 use snp_transport::boot_id;
-use snp_verify::{GuestPolicy, Report, VcekSource};
+use snp_verify::{GuestPolicy, Report};
 
 use crate::clock::Machine;
+use crate::embedding::Embedding;
 use crate::trust::Trust;
 use crate::{Choice, Clock, Daemon, Error, Program, Settings, Verdict};
 
@@ -25,15 +26,6 @@ enum Place {
     Embedded(Embedding),
     Daemon(Daemon),
     Unknown,
-}
-
-/// What a host in this process brings, besides itself.
-#[derive(Default)]
-pub(crate) struct Embedding {
-    pub(crate) pool_depth: Option<Arc<dyn Fn() -> Option<u64> + Send + Sync>>,
-    pub(crate) vceks: Option<Arc<dyn VcekSource>>,
-    pub(crate) why_no_kvm: Option<String>,
-    pub(crate) why_no_snp: Option<String>,
 }
 
 impl Settings {

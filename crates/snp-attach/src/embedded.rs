@@ -7,7 +7,7 @@ use snp_mailbox::{Host, Platform};
 use snp_verify::files::LocalVceks;
 use soft_sp::SoftSp;
 
-use crate::attached::Embedding;
+use crate::embedding::Embedding;
 use crate::{Choice, Error, Program, Settings};
 
 pub(crate) fn embed(

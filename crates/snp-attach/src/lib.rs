@@ -22,6 +22,7 @@ mod clock;
 mod daemon;
 #[cfg(feature = "embedded-host")]
 mod embedded;
+mod embedding;
 mod error;
 #[allow(unsafe_code)]
 mod exit;

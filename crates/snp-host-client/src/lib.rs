@@ -14,16 +14,15 @@
 
 #![forbid(unsafe_code)]
 
+mod client;
 mod error;
 mod exchange;
 mod heartbeat;
 mod link;
-mod options;
 mod remote;
 
 pub use error::ConnectError;
-pub use options::Options;
-pub use remote::{KeptGuest, RemoteHost};
+pub use remote::{KeptGuest, Options, RemoteHost};
 #[doc(inline)]
 pub use snp_mailbox::wire::{LastingClient, LastingName, Limit, Refusal, WireError};
 #[doc(inline)]

@@ -1,25 +1,25 @@
-//! The host, pool and guest traits, in terms of requests.
+//! A host in another process, and how a client connects to it.
 
 use std::{
-    fmt, io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    fmt,
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use snp_mailbox::{
     Guest, Host, HostError, HostInfo, LaunchSpec, Pool,
-    wire::{Id, Kept, LastingClient, LastingName, MAX_KEPT, Operation, Outcome, Refusal, Token},
+    wire::{
+        Hello, Holder, Kept, LastingClient, LastingName, MAX_KEPT, Operation, Outcome, Refusal,
+        Token,
+    },
 };
-use snp_transport::Deadline;
+use snp_transport::Dialer;
 
-use crate::{Address, ConnectError, Options, exchange::Exchange, heartbeat::Heartbeat, link::Link};
-
-/// The longest that a drop waits for the daemon.
-const DROP_PATIENCE: Duration = Duration::from_secs(1);
+use crate::{
+    Address, ConnectError,
+    client::{Client, RemoteGuest, RemotePool, done, failure, lasting},
+    link::Link,
+};
 
 /// Bounds a listing, at 65,536 clients.
 const MAX_PAGES: usize = 128;
@@ -45,38 +45,15 @@ impl RemoteHost {
         Options::new()
     }
 
-    pub(crate) fn over(link: Link, heartbeat: Option<Duration>) -> io::Result<Self> {
-        let link = Arc::new(link);
-        let heartbeat = heartbeat.map(|period| Heartbeat::start(&link, period));
-        Ok(Self(Arc::new(Client {
-            link,
-            _heartbeat: heartbeat.transpose()?,
-            unreleased: Mutex::default(),
-            detached: AtomicBool::new(false),
-        })))
-    }
-
-    pub(crate) fn take_over(&self) -> Result<Vec<KeptGuest>, HostError> {
+    fn take_over(&self) -> Result<Vec<KeptGuest>, HostError> {
         let (last_id, guests) = match self.0.ask(Operation::TakeOver, self.0.link.deadline())? {
             Outcome::TakenOver { last_id, guests } => (last_id, guests),
             other => return Err(failure(other)),
         };
         self.0.link.continue_after(last_id);
-        let handle = |Kept {
-                          id,
-                          greeting,
-                          reply,
-                      }| KeptGuest {
-            id: id.0,
-            guest: Box::new(RemoteGuest {
-                posted: None,
-                held: Held {
-                    client: Arc::clone(&self.0),
-                    id,
-                },
-                greeting,
-                reply: Option::map(reply, Ok),
-            }),
+        let handle = |kept: Kept| KeptGuest {
+            id: kept.id.0,
+            guest: RemoteGuest::kept(&self.0, kept),
         };
         Ok(guests.into_iter().map(handle).collect())
     }
@@ -189,206 +166,97 @@ impl fmt::Debug for KeptGuest {
     }
 }
 
-#[derive(Debug)]
-struct Client {
-    link: Arc<Link>,
-    _heartbeat: Option<Heartbeat>,
-    /// What the daemon may still hold, though nobody here does.
-    unreleased: Mutex<Vec<Id>>,
-    detached: AtomicBool,
+/// The settings of a [`RemoteHost`], from [`RemoteHost::options`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    deadline: Duration,
+    heartbeat: Option<Duration>,
+    dialer: Dialer,
 }
 
-impl Client {
-    fn ask(&self, operation: Operation, deadline: Deadline) -> Result<Outcome, HostError> {
-        Exchange::new(&self.link, operation)?.finish(deadline)
-    }
-
-    /// Asks for a new guest or pool.
-    fn create<T>(
-        self: &Arc<Self>,
-        operation: Operation,
-        accept: fn(Outcome) -> Result<T, HostError>,
-    ) -> Result<(Held, T), HostError> {
-        let deadline = self.link.deadline();
-        self.release_all(deadline)?;
-        let mut exchange = Exchange::new(&self.link, operation)?;
-        let id = exchange.id;
-        let outcome = exchange.finish(deadline).inspect_err(|_| {
-            if exchange.was_sent {
-                self.unreleased.lock().push(id);
-            }
-        })?;
-        let value = accept(outcome)?;
-        let client = Arc::clone(self);
-        Ok((Held { client, id }, value))
-    }
-
-    fn release_all(&self, deadline: Deadline) -> Result<(), HostError> {
-        let next = || self.unreleased.lock().pop();
-        while let Some(id) = next() {
-            self.release(id, deadline)?;
-        }
-        Ok(())
-    }
-
-    fn release(&self, id: Id, deadline: Deadline) -> Result<(), HostError> {
-        let released = self.ask(Operation::Release(id), deadline).and_then(done);
-        released.inspect_err(|_| self.unreleased.lock().push(id))
-    }
-
-    fn drop_deadline(&self) -> Deadline {
-        Deadline::after(self.link.patience.min(DROP_PATIENCE))
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
-impl Drop for Client {
-    fn drop(&mut self) {
-        // What the daemon misses here is reaped, or listed at the next takeover.
-        if self.link.is_lasting() {
-            let _ = self.release_all(self.drop_deadline());
-        } else if !self.detached.load(SeqCst) {
-            let _ = self.ask(Operation::Goodbye, self.drop_deadline());
-        }
-    }
-}
+impl Options {
+    const DEADLINE: Duration = Duration::from_secs(10);
+    const HEARTBEAT: Duration = Duration::from_secs(5);
 
-/// A guest or a pool in the daemon.
-struct Held {
-    client: Arc<Client>,
-    id: Id,
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        // The goodbye that follows the last holder releases everything.
-        let goodbye_follows =
-            Arc::strong_count(&self.client) == 1 && !self.client.link.is_lasting();
-        if !goodbye_follows && !self.client.detached.load(SeqCst) {
-            // If this fails, the next launch, take or new pool tries again.
-            let _ = self.client.release(self.id, self.client.drop_deadline());
-        }
-    }
-}
-
-struct RemotePool(Held);
-
-impl Pool for RemotePool {
-    fn take(&mut self) -> Result<Box<dyn Guest>, HostError> {
-        RemoteGuest::create(&self.0.client, Operation::Take(self.0.id))
-    }
-}
-
-struct RemoteGuest {
-    /// The call whose reply has not been received.
-    posted: Option<Exchange>,
-    held: Held,
-    greeting: Vec<u8>,
-    /// How the last call ended, once it has.
-    reply: Option<Result<Vec<u8>, HostError>>,
-}
-
-impl RemoteGuest {
-    fn create(client: &Arc<Client>, operation: Operation) -> Result<Box<dyn Guest>, HostError> {
-        let (held, greeting) = client.create(operation, message)?;
-        Ok(Box::new(Self {
-            posted: None,
-            held,
-            greeting,
-            reply: None,
-        }))
-    }
-
-    fn deadline(&self) -> Deadline {
-        self.held.client.link.deadline()
-    }
-
-    /// Waits out a call in flight, so that the next request cannot overtake it.
-    fn discard_reply(&mut self, deadline: Deadline) -> Result<(), HostError> {
-        self.reply = None;
-        match self.posted.take() {
-            Some(mut call) if call.is_in_flight() => call.finish(deadline).map(drop),
-            _ => Ok(()),
+    fn new() -> Self {
+        Self {
+            deadline: Self::DEADLINE,
+            heartbeat: None,
+            dialer: Dialer::default(),
         }
     }
 
-    fn send_by(&mut self, request: &[u8], deadline: Deadline) -> Result<(), HostError> {
-        // Encoded first, so that a request which is refused costs no reply.
-        let operation = Operation::Call(self.held.id, request.to_vec());
-        let mut call = Exchange::new(&self.held.client.link, operation)?;
-        self.discard_reply(deadline)?;
-        call.start(deadline)?;
-        self.posted = Some(call);
-        Ok(())
+    /// Bounds connecting, and each call to the host, its pools and its guests. The default is 10 s.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
     }
 
-    fn receive_by(&mut self, deadline: Deadline) -> Result<&[u8], HostError> {
-        if let Some(call) = &mut self.posted {
-            self.reply = Some(message(call.finish(deadline)?));
-            self.posted = None;
+    /// Sets what this client shows to a daemon at a `tls:` address, and demands of it.
+    #[cfg(feature = "tls")]
+    pub fn credentials(mut self, credentials: crate::Credentials) -> Self {
+        self.dialer.credentials = Some(credentials);
+        self
+    }
+
+    /// Has a thread ping the daemon this often, which replaces a cut connection before an idle
+    /// client is reaped. The default is every 5 s, and no thread for a Unix socket.
+    pub fn heartbeat(mut self, period: Duration) -> Self {
+        self.heartbeat = Some(period.max(Duration::from_millis(10)));
+        self
+    }
+
+    /// Connects as a new client, whose guests end with it.
+    pub fn connect(&self, address: &Address) -> Result<RemoteHost, ConnectError> {
+        self.open(address, random()?, None)
+    }
+
+    /// Connects as the lasting client that the secret `token` names, whose guests are never reaped.
+    /// Returns those that it holds, oldest first: none, if the daemon does not know the token.
+    ///
+    /// Whoever used the token before is shut out. Their running requests finish first, no later one
+    /// runs, and their pools are ended.
+    ///
+    /// Dropping a guest still ends it, until [`RemoteHost::detach`] is called.
+    pub fn take_over(
+        &self,
+        address: &Address,
+        token: [u8; 32],
+    ) -> Result<(RemoteHost, Vec<KeptGuest>), ConnectError> {
+        let host = self.open(address, token, Some(Holder(random()?)))?;
+        match host.take_over() {
+            Ok(guests) => Ok((host, guests)),
+            Err(error) => Err(ConnectError::TakeOver(address.clone(), error)),
         }
-        match &self.reply {
-            Some(reply) => reply.as_deref().map_err(Clone::clone),
-            None => Err(HostError::Refused("no request was sent".into())),
-        }
+    }
+
+    fn open(
+        &self,
+        address: &Address,
+        token: [u8; 32],
+        lasting: Option<Holder>,
+    ) -> Result<RemoteHost, ConnectError> {
+        let token = Token(token);
+        let hello = Hello { token, lasting };
+        let link = Link::new(address.clone(), self.dialer.clone(), hello, self.deadline);
+        let attached = link.attach(link.deadline());
+        link.put_idle(attached.map_err(|fault| fault.at(address.clone()))?);
+        let is_local = matches!(address, Address::Unix(_));
+        let heartbeat = self.heartbeat.or((!is_local).then_some(Self::HEARTBEAT));
+        let client = Client::new(link, heartbeat).map_err(ConnectError::Thread)?;
+        Ok(RemoteHost(Arc::new(client)))
     }
 }
 
-impl Guest for RemoteGuest {
-    fn greeting(&self) -> &[u8] {
-        &self.greeting
-    }
-
-    fn send(&mut self, request: &[u8]) -> Result<(), HostError> {
-        self.send_by(request, self.deadline())
-    }
-
-    fn receive(&mut self) -> Result<&[u8], HostError> {
-        self.receive_by(self.deadline())
-    }
-
-    fn call(&mut self, request: &[u8]) -> Result<&[u8], HostError> {
-        let deadline = self.deadline();
-        self.send_by(request, deadline)?;
-        self.receive_by(deadline)
-    }
-
-    fn retire(&mut self) -> Result<(), HostError> {
-        let deadline = self.deadline();
-        self.discard_reply(deadline)?;
-        done(
-            self.held
-                .client
-                .ask(Operation::Retire(self.held.id), deadline)?,
-        )
-    }
-}
-
-fn done(outcome: Outcome) -> Result<(), HostError> {
-    match outcome {
-        Outcome::Done => Ok(()),
-        other => Err(failure(other)),
-    }
-}
-
-fn message(outcome: Outcome) -> Result<Vec<u8>, HostError> {
-    match outcome {
-        Outcome::Message(message) => Ok(message),
-        other => Err(failure(other)),
-    }
-}
-
-fn lasting(outcome: Outcome) -> Result<Vec<LastingClient>, HostError> {
-    match outcome {
-        Outcome::Lasting(clients) => Ok(clients),
-        other => Err(failure(other)),
-    }
-}
-
-/// The error for any outcome but the one that was hoped for.
-fn failure(outcome: Outcome) -> HostError {
-    match outcome {
-        Outcome::Failed(error) => error,
-        Outcome::Refused(refusal) => refusal.into(),
-        _ => HostError::Unreachable("its reply does not suit the request".into()),
-    }
+fn random<const N: usize>() -> Result<[u8; N], ConnectError> {
+    let mut bytes = [0; N];
+    getrandom::getrandom(&mut bytes).map_err(|error| ConnectError::Random(error.into()))?;
+    Ok(bytes)
 }

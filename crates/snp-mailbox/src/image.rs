@@ -63,7 +63,7 @@ impl<'a> Image<'a> {
     /// The version of the boot contract.
     pub const VERSION: u32 = 1;
     /// The length of the header.
-    pub const HEADER_LEN: usize = 48;
+    pub const HEADER_LEN: usize = layout::HEADER_LEN;
     /// The flag by which an image asks for a [CPUID page](layout::CPUID).
     pub const WANTS_CPUID: u32 = 1;
 

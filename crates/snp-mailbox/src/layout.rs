@@ -43,8 +43,10 @@ pub const CPUID: usize = 0xd000;
 /// The image. The linker script in snp-guest repeats this address.
 pub const IMAGE: usize = 0x1_0000;
 
+pub(crate) const HEADER_LEN: usize = 48;
+
 /// The first instruction in ring 3, which follows the image's header.
-pub const ENTRY: usize = IMAGE + crate::Image::HEADER_LEN;
+pub const ENTRY: usize = IMAGE + HEADER_LEN;
 
 /// The most memory that a guest can have of its own, which is what one page table maps.
 pub const MAX_MEMORY: usize = 0x20_0000;

@@ -26,7 +26,7 @@ pub use framing::{Deframer, frame};
 pub use hello::{Hello, Holder, Token, Welcome};
 pub use lasting::{LastingClient, LastingName};
 pub use refusal::{Limit, Refusal};
-pub use reply::{Kept, MAX_KEPT, Outcome, Reply};
+pub use reply::{Kept, Outcome, Reply};
 pub use request::{Fingerprint, Id, Operation, Request};
 use snp_payload::{MAX_MESSAGE, MAX_PARAMETERS};
 pub use terms::{HostError, HostInfo, LaunchSpec, Platform};
@@ -39,6 +39,10 @@ pub const MAX_IMAGE: usize = 4 << 20;
 
 /// The longest request or reply.
 pub const MAX_FRAME: usize = MAX_IMAGE + 1024;
+
+/// The most guests that a takeover or a look can list, and the most lasting clients in one message.
+pub const MAX_KEPT: usize = 512;
+const _: () = assert!(MAX_KEPT * (2 * MAX_MESSAGE + 64) < MAX_FRAME);
 
 /// The longest hello or welcome, in this version and in any later one.
 pub const MAX_HELLO: usize = 1024;

@@ -3,16 +3,12 @@
 use alloc::vec::Vec;
 
 use super::{
-    Fingerprint, Id, LastingClient, Refusal, WireError,
+    Fingerprint, Id, LastingClient, MAX_KEPT, Refusal, WireError,
     codec::{Reader, put_bytes, put_len, put_text},
 };
 use crate::{HostError, HostInfo, MAX_MESSAGE, Platform};
 
 const MAX_CERTIFICATES: usize = 16;
-
-/// The most guests that a takeover or a look can list, and the most lasting clients in one message.
-pub const MAX_KEPT: usize = 512;
-const _: () = assert!(MAX_KEPT * (2 * MAX_MESSAGE + 64) < super::MAX_FRAME);
 
 /// A guest that a lasting client holds.
 #[derive(Clone, Debug, PartialEq, Eq)]

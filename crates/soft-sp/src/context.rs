@@ -4,10 +4,12 @@ mod derived_key;
 mod id_block;
 mod launch;
 mod migration;
+mod opened;
 mod report;
 mod request;
 
 use std::fmt;
+use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use snp_abi::policy::GuestPolicy;
@@ -17,9 +19,9 @@ use self::id_block::Owner;
 pub use self::launch::HashedPage;
 pub use self::migration::ExportedGuest;
 use crate::crypto::{Secret, random};
-use crate::sp::Platform;
-use crate::vm::Swap;
-use crate::{SoftSp, Status, timing};
+use crate::platform::Platform;
+use crate::swap::Swap;
+use crate::{Status, require, timing};
 
 /// Where a guest is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +35,12 @@ pub enum GuestState {
     Running,
 }
 
-/// One guest's context in a [`SoftSp`]. Dropping it decommissions the guest.
+/// One guest's context in a [`SoftSp`](crate::SoftSp). Dropping it decommissions the guest.
 ///
 /// Each command fails with the status that AMD's firmware would give, and then changes nothing.
 /// After the guest is decommissioned, all fail with [`Status::InvalidGuest`].
 pub struct Context {
-    sp: SoftSp,
+    platform: Arc<Platform>,
     stage: Mutex<Stage>,
 }
 
@@ -76,19 +78,15 @@ pub(crate) struct Identity {
 }
 
 impl Context {
-    pub(crate) fn new(sp: SoftSp) -> Self {
+    pub(crate) fn new(platform: Arc<Platform>) -> Self {
         Self {
-            sp,
+            platform,
             stage: Mutex::new(Stage::Init),
         }
     }
 
-    pub(crate) fn sp(&self) -> &SoftSp {
-        &self.sp
-    }
-
-    pub(crate) fn platform(&self) -> &Platform {
-        &self.sp.0
+    pub(crate) fn platform(&self) -> &Arc<Platform> {
+        &self.platform
     }
 
     /// Locks the guest, if its launch has started.
@@ -223,8 +221,4 @@ impl fmt::Debug for Context {
             .field("state", &self.state().ok())
             .finish_non_exhaustive()
     }
-}
-
-pub(crate) fn require<E>(condition: bool, otherwise: E) -> Result<(), E> {
-    if condition { Ok(()) } else { Err(otherwise) }
 }

@@ -37,20 +37,24 @@
 #![forbid(unsafe_code)]
 
 mod asid;
-mod builder;
 mod certificates;
 mod chip;
 mod context;
 mod crypto;
 mod memory;
+mod platform;
 mod sp;
+mod swap;
 mod timing;
 mod vm;
 
 pub use snp_abi::status::Status;
 
-pub use self::builder::Builder;
 pub use self::context::{Context, ExportedGuest, GuestState, HashedPage};
 pub use self::memory::{Fault, Memory, PageOwner, RmpEntry};
-pub use self::sp::SoftSp;
+pub use self::sp::{Builder, SoftSp};
 pub use self::vm::{SwappedPage, Vm};
+
+fn require<E>(condition: bool, otherwise: E) -> Result<(), E> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}

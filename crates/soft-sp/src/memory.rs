@@ -2,96 +2,40 @@
 
 mod cipher;
 mod ram;
+mod rmp;
+
+use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 use snp_abi::policy::PlatformInfo;
 
 pub(crate) use self::cipher::Cipher;
 pub(crate) use self::ram::{Ram, Span, check_page_address};
-use crate::context::require;
-use crate::{SoftSp, Status, timing};
-
-/// Why the processor refused an access or an instruction. Nothing was changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each variant's message describes it")]
-pub enum Fault {
-    #[error("address {address:#x} is misaligned or past 2^52")]
-    BadAddress { address: u64 },
-    #[error("this machine has no ASID {asid}")]
-    BadAsid { asid: u16 },
-    #[error("the guest cannot run: it is unfinished, inactive or decommissioned")]
-    NotRunning,
-    #[error("#NPF: the host has mapped nothing at guest page {gpa:#x}")]
-    NotMapped { gpa: u64 },
-    #[error("#NPF or #PF: the RMP does not allow this use of page {spa:#x}")]
-    RmpViolation { spa: u64 },
-    #[error("#VC: the guest has not validated the page at {gpa:#x}")]
-    NotValidated { gpa: u64 },
-    #[error("FAIL_PERMISSION: only the firmware can change the RMP entry of page {spa:#x}")]
-    Immutable { spa: u64 },
-}
-
-/// To whom RMPUPDATE gives a page.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PageOwner {
-    /// The host. A guest can use the page as shared memory.
-    Host,
-    /// A guest, as private memory.
-    Guest {
-        /// The guest's ASID.
-        asid: u16,
-        /// The one address at which the guest may use the page.
-        gpa: u64,
-        /// Whether only the firmware may touch the page, until it is reclaimed.
-        immutable: bool,
-    },
-}
-
-/// The RMP's entry for a page that is assigned to a guest.
-///
-/// | The ABI's state | `validated` | `immutable` |
-/// |---|---|---|
-/// | Guest-Invalid | no | no |
-/// | Guest-Valid | yes | no |
-/// | Pre-Guest | no | yes |
-/// | Pre-Swap | yes | yes |
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RmpEntry {
-    /// The guest's ASID.
-    pub asid: u16,
-    /// The one address at which the guest may use the page.
-    pub gpa: u64,
-    /// Whether the guest, or the firmware for it, has accepted the page at that address.
-    pub validated: bool,
-    /// Whether only the firmware may touch the page.
-    pub immutable: bool,
-}
+pub use self::rmp::{Fault, PageOwner, RmpEntry};
+use crate::platform::Platform;
+use crate::{Status, require, timing};
 
 /// A machine's memory, by system physical address (`spa`). Clones are handles to the same memory.
 ///
 /// Every address below 2^52 exists. A page takes room once it is written, for as long as the machine lives.
 #[derive(Clone, Debug)]
-pub struct Memory(SoftSp);
+pub struct Memory(Arc<Platform>);
 
 impl Memory {
     /// The length of a cache line, which is what one write on the bus carries.
-    pub const LINE_LEN: usize = 64;
+    pub const LINE_LEN: usize = ram::LINE;
 
-    pub(crate) fn new(sp: SoftSp) -> Self {
-        Self(sp)
+    pub(crate) fn new(platform: Arc<Platform>) -> Self {
+        Self(platform)
     }
 
     fn ram(&self) -> MutexGuard<'_, Ram> {
-        self.0.0.ram.lock()
+        self.0.ram.lock()
     }
 
     /// Reads as the host. A guest's page reads as ciphertext, or as ones under ciphertext hiding.
     pub fn host_read(&self, spa: u64, buffer: &mut [u8]) -> Result<(), Fault> {
         let hiding = self
-            .0
             .0
             .config
             .platform_info
@@ -176,7 +120,7 @@ impl Memory {
             } => {
                 check_page_address(gpa)?;
                 require(
-                    (1..=self.0.0.config.asids).contains(&asid),
+                    (1..=self.0.config.asids).contains(&asid),
                     Fault::BadAsid { asid },
                 )?;
                 let validated =
@@ -197,7 +141,7 @@ impl Memory {
 
     /// SNP_PAGE_RECLAIM: has the firmware let go of an immutable page.
     pub fn page_reclaim(&self, spa: u64) -> Result<(), Status> {
-        self.0.0.queue.run(timing::OTHER);
+        self.0.queue.run(timing::OTHER);
         check_page_address(spa).map_err(|_| Status::InvalidAddress)?;
         if let Some(entry) = self.ram().rmp.get_mut(&spa) {
             entry.immutable = false;

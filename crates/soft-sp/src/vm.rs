@@ -5,11 +5,11 @@ mod firmware;
 mod swap;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use snp_abi::PAGE_SIZE;
 use snp_abi::launch::PageType;
 
-pub(crate) use self::swap::Swap;
 pub use self::swap::SwappedPage;
 use crate::memory::check_page_address;
 use crate::{Context, Fault, Memory, PageOwner, Status};
@@ -56,7 +56,7 @@ impl Vm {
     pub fn new(context: Context) -> Result<Self, Status> {
         let asid = context.guest()?.active_asid()?;
         Ok(Self {
-            memory: context.sp().memory(),
+            memory: Memory::new(Arc::clone(context.platform())),
             context,
             asid,
             page_table: BTreeMap::new(),

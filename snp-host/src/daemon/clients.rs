@@ -11,14 +11,13 @@ use std::{
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use snp_mailbox::{
-    Host, LaunchSpec,
-    wire::{Hello, Limit, MAX_KEPT, Outcome, Refusal, Reply, Token},
+    Host,
+    wire::{Hello, Limit, MAX_KEPT, Operation, Outcome, Refusal, Reply, Token},
 };
 use snp_transport::Deadline;
 
 use super::{
-    AuditLog, Limits, Options, Peer, RevokedKeys,
-    options::Inquiry,
+    AuditLog, Limits, Peer, RevokedKeys,
     quota::{Permit, Quota},
     session::{Allowance, Session},
     tenure::Caller,
@@ -26,6 +25,19 @@ use super::{
 
 /// Gives each new client its host.
 pub(super) type Hosts = Box<dyn Fn(Peer) -> Arc<dyn Host> + Send + Sync>;
+
+/// What a listing asks of the guests of one image.
+#[derive(Clone)]
+pub(super) struct Inquiry {
+    pub(super) image: &'static [u8],
+    pub(super) request: Vec<u8>,
+}
+
+impl fmt::Debug for Inquiry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Inquiry").field(&self.request).finish()
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
@@ -70,14 +82,20 @@ struct Client {
 }
 
 impl Clients {
-    pub(super) fn new(hosts: Hosts, options: &Options) -> Self {
-        let limits = options.limits;
+    pub(super) fn new(
+        hosts: Hosts,
+        limits: Limits,
+        audit: AuditLog,
+        revoked: Option<RevokedKeys>,
+        inquiry: Option<Inquiry>,
+        user: u32,
+    ) -> Self {
         Self {
             limits,
-            audit: options.audit.clone(),
-            revoked: options.revoked.clone(),
-            inquiry: options.inquiry.clone(),
-            user: options.user,
+            audit,
+            revoked,
+            inquiry,
+            user,
             hosts,
             places: Quota::shared(
                 (Limit::PeerClients, limits.peer_clients),
@@ -136,7 +154,7 @@ impl Clients {
     }
 
     /// Unlike [`attach`](Self::attach), this makes no client and keeps none from being reaped.
-    pub(super) fn lasting(&self, token: &Token) -> Option<Arc<Session>> {
+    fn lasting(&self, token: &Token) -> Option<Arc<Session>> {
         let key = Key {
             token_digest: token.digest(),
             lasting: true,
@@ -145,9 +163,18 @@ impl Clients {
         Some(Arc::clone(&state.clients.get(&key)?.session))
     }
 
-    /// Whether a guest of this kind understands the inquiry.
-    pub(super) fn may_ask(&self, spec: &LaunchSpec) -> bool {
-        (self.inquiry.as_ref()).is_some_and(|it| *it.image == *spec.image)
+    /// Answers an operation that is about other clients than the one who asks.
+    fn answer(&self, peer: Peer, operation: Operation) -> Outcome {
+        match operation {
+            Operation::Look(token, message) => (self.lasting(&token))
+                .map_or(Ok(Vec::new()), |session| session.look(&message))
+                .map_or_else(Outcome::Failed, Outcome::Messages),
+            Operation::List(after) => Outcome::Lasting(self.list(peer, after)),
+            Operation::Free(names) => {
+                (self.free(peer, &names)).map_or_else(Outcome::Failed, Outcome::Lasting)
+            }
+            _ => Outcome::Refused(Refusal::Malformed),
+        }
     }
 
     /// A store that has a new certificate is no longer the old one's to see or to free.
@@ -178,8 +205,10 @@ impl Clients {
             own: Quota::new(Limit::ClientPools, self.limits.client_pools),
             shared: self.pools.clone(),
         };
+        let host = (self.hosts)(first.peer);
+        let askable = self.inquiry.as_ref().map(|it| it.image);
         Ok(Client {
-            session: Arc::new(Session::new((self.hosts)(first.peer), guests, pools, first)),
+            session: Arc::new(Session::new(host, guests, pools, first, askable)),
             connections: 0,
             reap_at: None,
             left: Instant::now(),
@@ -261,7 +290,8 @@ pub(super) struct Attachment<'a> {
 
 impl Attachment<'_> {
     pub(super) fn answer(&self, request: &[u8]) -> Reply {
-        let reply = self.session.answer(self.caller, request, self.clients);
+        let about_others = |operation| self.clients.answer(self.caller.peer, operation);
+        let reply = self.session.answer(self.caller, request, about_others);
         if matches!(reply.outcome, Outcome::TakenOver { .. }) {
             self.clients.pass(&self.key, self.caller.peer);
         }

@@ -7,9 +7,10 @@ use std::{
 
 use socket2::{SockAddr, Socket, Type};
 
-use super::{Address, ListenError, Options, Peer, socket::SocketFile};
-
-pub(super) const BACKLOG: i32 = 1024;
+use super::{
+    Address, ListenError, Peer,
+    socket::{BACKLOG, SocketFile},
+};
 
 /// It never blocks.
 pub(super) struct Listener {
@@ -28,26 +29,19 @@ pub(super) enum Arrival {
 }
 
 impl Listener {
-    pub(super) fn bind(address: &Address, options: &Options) -> Result<Self, ListenError> {
+    pub(super) fn bind(address: &Address, socket_mode: u32) -> Result<Self, ListenError> {
         let bound = match address {
             Address::Unix(path) => {
-                let (socket, file) = SocketFile::bind(path, options.socket_mode)?;
+                let (socket, file) = SocketFile::bind(path, socket_mode)?;
                 return Ok(Self {
                     socket,
                     address: address.clone(),
                     _file: Some(file),
                 });
             }
-            Address::Vsock { .. } if options.vms.as_ref().is_some_and(Vec::is_empty) => {
-                return Err(ListenError::NoVms(address.clone()));
-            }
             Address::Vsock { cid, port } => snp_transport::vsock_address(*cid, *port)
                 .and_then(|local| listen(&local))
                 .map(|socket| (socket, address.clone())),
-            #[cfg(feature = "tls")]
-            Address::Tls { .. } if options.credentials.is_none() => {
-                return Err(ListenError::NoCredentials(address.clone()));
-            }
             #[cfg(feature = "tls")]
             Address::Tls { host, port } => listen_tcp(host, *port),
             _ => return Err(ListenError::Unsupported(address.clone())),

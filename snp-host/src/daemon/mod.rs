@@ -98,7 +98,14 @@ impl Daemon {
         listeners: Vec<Listener>,
         (stopped, stop): (PipeReader, PipeWriter),
     ) -> io::Result<Self> {
-        let clients = Clients::new(hosts, &options);
+        let clients = Clients::new(
+            hosts,
+            options.limits,
+            options.audit.clone(),
+            options.revoked.clone(),
+            options.inquiry.clone(),
+            options.user,
+        );
         let mut daemon = Self {
             addresses: listeners.iter().map(|it| it.address.clone()).collect(),
             gate: Arc::new(Gate::new(options, clients)),

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use snp_mailbox::Host;
 
 use super::{
-    Address, AuditLog, Daemon, Keeper, Limits, ListenError, Peer, RevokedKeys, clients::Hosts,
-    fair::Fair, listener::Listener,
+    Address, AuditLog, Daemon, Keeper, Limits, ListenError, Peer, RevokedKeys,
+    clients::{Hosts, Inquiry},
+    fair::Fair,
+    listener::Listener,
 };
 use crate::confinement;
 
@@ -26,18 +28,6 @@ pub struct Options {
     pub(super) inquiry: Option<Inquiry>,
     /// Read early, since a confined process cannot ask.
     pub(super) user: u32,
-}
-
-#[derive(Clone)]
-pub(super) struct Inquiry {
-    pub(super) image: &'static [u8],
-    pub(super) request: Vec<u8>,
-}
-
-impl std::fmt::Debug for Inquiry {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Inquiry").field(&self.request).finish()
-    }
 }
 
 /// A daemon's addresses, which are taken but not yet served. Dropping this frees them.
@@ -146,7 +136,7 @@ impl Options {
         if self.addresses.is_empty() {
             return Err(ListenError::NoAddress);
         }
-        let listeners = self.addresses.iter().map(|it| Listener::bind(it, self));
+        let listeners = self.addresses.iter().map(|it| self.listener_at(it));
         listeners.collect::<Result<_, _>>().map(Bound)
     }
 
@@ -156,6 +146,20 @@ impl Options {
         self.start_after(bound, keeper.hosts(), || {
             confinement::confine_front(move |call| audit.record("front", "forbidden", call))
         })
+    }
+
+    /// Refuses an address at which nobody could be let in.
+    fn listener_at(&self, address: &Address) -> Result<Listener, ListenError> {
+        match address {
+            Address::Vsock { .. } if self.vms.as_ref().is_some_and(Vec::is_empty) => {
+                Err(ListenError::NoVms(address.clone()))
+            }
+            #[cfg(feature = "tls")]
+            Address::Tls { .. } if self.credentials.is_none() => {
+                Err(ListenError::NoCredentials(address.clone()))
+            }
+            _ => Listener::bind(address, self.socket_mode),
+        }
     }
 
     fn start_after(

@@ -20,7 +20,6 @@ use snp_mailbox::{
 
 use super::{
     Peer,
-    clients::Clients,
     ledger::{Claim, Ledger},
     quota::{Permit, Quota},
     tenure::{Caller, Tenure},
@@ -36,6 +35,8 @@ pub(super) struct Session {
     ledger: Mutex<Ledger<Arc<Slot>>>,
     /// Every running request holds it for reading, so a takeover waits for them.
     tenure: RwLock<Tenure>,
+    /// The image that understands the daemon's inquiry.
+    askable: Option<&'static [u8]>,
     /// Until it launches an image that might mistake the daemon's inquiry for something else.
     may_be_asked: AtomicBool,
 }
@@ -95,6 +96,7 @@ impl Session {
         guests: Allowance,
         pools: Allowance,
         first: Caller,
+        askable: Option<&'static [u8]>,
     ) -> Self {
         Self {
             host,
@@ -102,6 +104,7 @@ impl Session {
             pools,
             ledger: Mutex::new(Ledger::new()),
             tenure: RwLock::new(Tenure(first)),
+            askable,
             may_be_asked: AtomicBool::new(true),
         }
     }
@@ -134,11 +137,17 @@ impl Session {
         self.release_where(|slot| slot.kind == Kind::Pool)
     }
 
-    pub(super) fn answer(&self, caller: Caller, message: &[u8], clients: &Clients) -> Reply {
+    /// A look, a listing and a freeing go to `about_others`, once the caller has been admitted.
+    pub(super) fn answer(
+        &self,
+        caller: Caller,
+        message: &[u8],
+        about_others: impl FnOnce(Operation) -> Outcome,
+    ) -> Reply {
         let fingerprint = Fingerprint::of(message);
         let outcome = match Request::decode(message) {
             Ok(Request { id, operation }) => {
-                self.run(caller, Stamp { id, fingerprint }, operation, clients)
+                self.run(caller, Stamp { id, fingerprint }, operation, about_others)
             }
             Err(_) => Outcome::Refused(Refusal::Malformed),
         };
@@ -153,7 +162,7 @@ impl Session {
         caller: Caller,
         stamp: Stamp,
         operation: Operation,
-        clients: &Clients,
+        about_others: impl FnOnce(Operation) -> Outcome,
     ) -> Outcome {
         let is_lasting = caller.holder.is_some();
         if is_lasting && operation == Operation::TakeOver {
@@ -165,7 +174,8 @@ impl Session {
         }
         let peer = caller.peer;
         if let Operation::Launch(spec) | Operation::OpenPool(spec) = &operation {
-            (self.may_be_asked).fetch_and(is_lasting && clients.may_ask(spec), SeqCst);
+            let may_ask = is_lasting && self.askable == Some(&*spec.image);
+            self.may_be_asked.fetch_and(may_ask, SeqCst);
         }
         match operation {
             Operation::Ping => Outcome::Done,
@@ -177,14 +187,9 @@ impl Session {
                 .map_or_else(Outcome::Failed, Outcome::BootId),
             Operation::CanDisablePageSwap => (self.host.info().map(|it| it.can_disable_page_swap))
                 .map_or_else(Outcome::Failed, Outcome::CanDisablePageSwap),
-            Operation::Look(token, message) => clients
-                .lasting(&token)
-                .map_or(Ok(Vec::new()), |session| session.look(&message))
-                .map_or_else(Outcome::Failed, Outcome::Messages),
-            Operation::List(after) => Outcome::Lasting(clients.list(peer, after)),
-            Operation::Free(names) => self.once(stamp, Kind::Deed, || {
-                let freed = clients.free(peer, &names);
-                Content::Nothing(freed.map_or_else(Outcome::Failed, Outcome::Lasting))
+            Operation::Look(..) | Operation::List(_) => about_others(operation),
+            Operation::Free(_) => self.once(stamp, Kind::Deed, || {
+                Content::Nothing(about_others(operation))
             }),
             Operation::Launch(spec) => self.make_guest(peer, stamp, || self.host.launch(&spec)),
             Operation::Take(pool) => self.make_guest(peer, stamp, || self.take(pool)),
@@ -243,7 +248,7 @@ impl Session {
 
     /// Each guest is found only when its turn comes. So if the holder replaces one meanwhile, the
     /// successor is asked too.
-    fn look(&self, message: &[u8]) -> Result<Vec<Vec<u8>>, HostError> {
+    pub(super) fn look(&self, message: &[u8]) -> Result<Vec<Vec<u8>>, HostError> {
         let guest_after = |id| {
             let mut slots = self.slots().into_iter();
             slots.find(|slot| slot.kind == Kind::Guest && slot.made_by.id > id)

@@ -13,8 +13,7 @@ use snp_host_client::Address;
 use snp_transport::Deadline;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::listener::BACKLOG;
-
+pub(super) const BACKLOG: i32 = 1024;
 const OWNER_ONLY: u32 = 0o600;
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 const PROBE_PATIENCE: Duration = Duration::from_millis(100);

@@ -3,6 +3,7 @@
 //! Text may have any line ends, stray spaces and a byte-order mark, in UTF-8 or UTF-16.
 
 mod contents;
+mod detect;
 mod disk;
 #[cfg(feature = "formats")]
 mod json;
@@ -49,7 +50,7 @@ pub fn report(bytes: &[u8]) -> Result<Report, InputError> {
 pub fn supplied(bytes: &[u8]) -> Result<Contents, InputError> {
     let (contents, kind) = Contents::of(bytes)?;
     match contents.certificates.len() + contents.crls.len() + contents.table.len() {
-        0 if !contents::BLANK.contains(&kind) => Err(wrong("a certificate", kind)),
+        0 if !detect::BLANK.contains(&kind) => Err(wrong("a certificate", kind)),
         _ => Ok(contents),
     }
 }

@@ -1,8 +1,6 @@
 //! What certificates and revocation lists have in common.
 
-use std::collections::HashSet;
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use ring::signature::{ECDSA_P384_SHA384_ASN1, ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
@@ -12,7 +10,6 @@ use x509_cert::der::oid::db::rfc5912;
 use x509_cert::der::{self, Decode, Reader, SliceReader};
 use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
 
-use super::Authority;
 use crate::show;
 
 /// The SHA-256 of a whole DER object.
@@ -50,7 +47,7 @@ impl Signed {
     }
 
     /// The issuer's key picks the algorithm. What the object claims can only fail to match it.
-    fn is_signed_by(&self, key: &PublicKey) -> bool {
+    pub(super) fn is_signed_by(&self, key: &PublicKey) -> bool {
         match (key, self.algorithm.oid) {
             (
                 PublicKey::Rsa {
@@ -74,34 +71,6 @@ impl Signed {
 fn whole_bytes(bits: BitStringRef<'_>) -> der::Result<&[u8]> {
     bits.as_bytes()
         .ok_or_else(|| der::Tag::BitString.value_error().into())
-}
-
-/// Remembers which issuer signed which object. That depends on no policy and no clock.
-#[derive(Debug, Default)]
-pub(crate) struct SignatureCache(Mutex<HashSet<(Fingerprint, Fingerprint)>>);
-
-impl SignatureCache {
-    const CAPACITY: usize = 16_384;
-
-    pub(crate) fn signed(&self, issuer: &Authority, object: &Signed) -> bool {
-        let link = (issuer.fingerprint, object.fingerprint);
-        if self.links().contains(&link) {
-            return true;
-        }
-        if !object.is_signed_by(&issuer.key) {
-            return false;
-        }
-        let mut links = self.links();
-        if links.len() >= Self::CAPACITY {
-            links.clear();
-        }
-        links.insert(link);
-        true
-    }
-
-    fn links(&self) -> MutexGuard<'_, HashSet<(Fingerprint, Fingerprint)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

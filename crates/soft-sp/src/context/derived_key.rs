@@ -3,11 +3,10 @@
 use snp_abi::message::{KeyRequest, KeyResponse};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::request::Request;
-use super::require;
-use crate::Status;
+use super::opened::Request;
 use crate::chip::PRODUCT;
 use crate::crypto::{self, Secret};
+use crate::{Status, require};
 
 const ROOT_BITS: u32 = 3;
 const FIELD_BITS: u32 = 6;

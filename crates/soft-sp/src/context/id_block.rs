@@ -5,9 +5,9 @@ use snp_abi::id_block::{IdAuth, IdBlock, PublicKey};
 use snp_abi::report::{ECDSA_P384_SHA384, Signature};
 use zerocopy::IntoBytes;
 
-use super::{Identity, require};
-use crate::Status;
+use super::Identity;
 use crate::crypto::sha384;
+use crate::{Status, require};
 
 const UNCOMPRESSED_POINT: u8 = 4;
 

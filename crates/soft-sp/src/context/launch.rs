@@ -8,11 +8,11 @@ use snp_abi::secrets::SecretsPage;
 use zerocopy::IntoBytes;
 
 use super::id_block::Owner;
-use super::{Context, Guest, GuestState, Identity, require};
-use crate::builder::Config;
+use super::{Context, Guest, GuestState, Identity};
 use crate::chip::{CPUID_EAX, FIRMWARE};
 use crate::crypto::{random, sha384};
-use crate::{Status, timing};
+use crate::platform::Config;
+use crate::{Status, require, timing};
 
 const SECRETS_PAGE_VERSION: u32 = 3;
 const MAX_CPUID_FUNCTIONS: u32 = 64;

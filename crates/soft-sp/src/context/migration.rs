@@ -4,10 +4,10 @@ use std::fmt;
 
 use snp_abi::policy::GuestPolicy;
 
-use super::{Context, Guest, GuestState, Identity, require};
+use super::{Context, Guest, GuestState, Identity};
 use crate::crypto::random;
-use crate::vm::Swap;
-use crate::{Status, timing};
+use crate::swap::Swap;
+use crate::{Status, require, timing};
 
 /// A guest's context, as its migration agent receives it: in the clear, and unsigned.
 ///

@@ -4,10 +4,9 @@ use snp_abi::message::{ReportRequest, ReportResponse};
 use snp_abi::report::{ECDSA_P384_SHA384, NO_MIGRATION_AGENT, Report};
 use zerocopy::FromZeros;
 
-use super::request::Request;
-use super::require;
-use crate::Status;
+use super::opened::Request;
 use crate::chip::{CPUID, FIRMWARE, PRODUCT};
+use crate::{Status, require};
 
 const REPORT_VERSION: u32 = 5;
 const REPORT_SIZE: u32 = 1184;

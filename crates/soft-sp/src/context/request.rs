@@ -5,37 +5,12 @@ use snp_abi::message::{
     self, DecommissionRequest, DecommissionResponse, HEADER_LEN, Header, MESSAGE_VERSION,
     MessageError, MessageType,
 };
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 use zeroize::Zeroizing;
 
-use super::{Context, GuestState, Identity, derived_key, report, require};
-use crate::sp::Platform;
-use crate::{Status, timing};
-
-const MAX_VMPL: u32 = 3;
-
-/// A request that a guest is known to have sealed.
-pub(super) struct Request<'a> {
-    pub(super) platform: &'a Platform,
-    pub(super) guest: &'a Identity,
-    vmpck_id: u8,
-    payload: &'a [u8],
-}
-
-impl Request<'_> {
-    fn parse<T: FromBytes>(&self) -> Result<T, Status> {
-        let (payload, _) = T::read_from_prefix(self.payload).map_err(|_| Status::InvalidParam)?;
-        Ok(payload)
-    }
-
-    /// A guest may speak for its own privilege level, or for a less privileged one.
-    pub(super) fn check_vmpl(&self, vmpl: u32) -> Result<(), Status> {
-        require(
-            (self.vmpck_id.into()..=MAX_VMPL).contains(&vmpl),
-            Status::InvalidParam,
-        )
-    }
-}
+use super::opened::Request;
+use super::{Context, GuestState, derived_key, report};
+use crate::{Status, require, timing};
 
 impl Context {
     /// SNP_GUEST_REQUEST: answers the sealed message at the start of `request`.

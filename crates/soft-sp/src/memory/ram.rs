@@ -6,11 +6,11 @@ use std::ops::Range;
 use snp_abi::PAGE_SIZE;
 
 use super::cipher::{BLOCK_LEN, Cipher};
-use super::{Fault, Memory, RmpEntry};
-use crate::context::require;
+use super::rmp::{Fault, RmpEntry};
+use crate::require;
 
 const PAGE: u64 = PAGE_SIZE as u64;
-const LINE: usize = Memory::LINE_LEN;
+pub(super) const LINE: usize = 64;
 const ADDRESS_LIMIT: u64 = 1 << 52;
 
 /// Both maps are sparse, and keyed by the address of a page.

@@ -3,9 +3,9 @@
 use parking_lot::{MappedMutexGuard, MutexGuard};
 
 use super::Vm;
-use crate::context::{Guest, require};
+use crate::context::Guest;
 use crate::memory::{Cipher, Ram, Span};
-use crate::{Fault, GuestState, RmpEntry};
+use crate::{Fault, GuestState, RmpEntry, require};
 
 /// What the guest does. An access may have any length and alignment, and is all or nothing.
 impl Vm {

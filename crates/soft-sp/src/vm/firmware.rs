@@ -6,9 +6,9 @@ use snp_abi::launch::PageType;
 use snp_abi::policy::GuestPolicy;
 
 use super::{Vm, page_status};
-use crate::context::{Guest, require};
+use crate::context::Guest;
 use crate::memory::{Cipher, Ram, Span, check_page_address};
-use crate::{RmpEntry, Status, timing};
+use crate::{RmpEntry, Status, require, timing};
 
 /// A guest's page, locked for the length of a command.
 pub(super) struct LockedPage<'a> {

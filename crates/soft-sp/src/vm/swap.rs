@@ -2,17 +2,14 @@
 //!
 //! A page outside memory is under a key that follows the guest when it migrates.
 
-use std::collections::BTreeMap;
-
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, Tag, UnboundKey};
+use ring::aead::Aad;
 use snp_abi::PAGE_SIZE;
 use snp_abi::policy::GuestPolicy;
 
 use super::Vm;
 use super::firmware::{LockedPage, is_pre_guest};
-use crate::context::require;
-use crate::crypto::{Secret, random};
-use crate::{RmpEntry, Status, timing};
+use crate::swap::Metadata;
+use crate::{RmpEntry, Status, require, timing};
 
 /// A page that was swapped out. It can be swapped in once, or once into each clone of its guest.
 #[derive(Clone, Debug)]
@@ -20,38 +17,6 @@ pub struct SwappedPage {
     /// What the host stores.
     pub ciphertext: Box<[u8; PAGE_SIZE]>,
     serial: u64,
-}
-
-/// The offline encryption key, and the metadata that the firmware keeps out of the host's reach.
-#[derive(Clone)]
-pub(crate) struct Swap {
-    key: Secret<32>,
-    next_serial: u64,
-    metadata: BTreeMap<u64, Metadata>,
-}
-
-#[derive(Clone, Copy)]
-struct Metadata {
-    gpa: u64,
-    validated: bool,
-    tag: Tag,
-}
-
-impl Swap {
-    pub(crate) fn new() -> Self {
-        Self {
-            key: random().into(),
-            next_serial: 0,
-            metadata: BTreeMap::new(),
-        }
-    }
-
-    fn key_and_nonce(&self, serial: u64) -> (LessSafeKey, Nonce) {
-        let key = UnboundKey::new(&AES_256_GCM, &*self.key).expect("the key has 32 bytes");
-        let mut nonce = [0; 12];
-        nonce[..8].copy_from_slice(&serial.to_le_bytes());
-        (LessSafeKey::new(key), Nonce::assume_unique_for_key(nonce))
-    }
 }
 
 /// Relocation. Swapping also carries a guest's memory when it migrates.

@@ -25,11 +25,7 @@ impl Key {
 
 impl Clients {
     /// Those that `peer` may see, in the order of their names, as many as one reply holds.
-    pub(in crate::daemon) fn list(
-        &self,
-        peer: Peer,
-        after: Option<LastingName>,
-    ) -> Vec<LastingClient> {
+    pub(super) fn list(&self, peer: Peer, after: Option<LastingName>) -> Vec<LastingClient> {
         let state = self.state.lock();
         let mut found = Vec::from_iter(
             (state.clients.iter())
@@ -43,7 +39,7 @@ impl Clients {
     }
 
     /// Frees all of these, or none.
-    pub(in crate::daemon) fn free(
+    pub(super) fn free(
         &self,
         peer: Peer,
         names: &[LastingName],

@@ -5,8 +5,11 @@
 
 mod hypervisor;
 mod launch;
+mod plain;
 mod processor;
+mod registers;
 mod slots;
+mod state;
 mod vcpu;
 mod vm;
 
@@ -23,7 +26,7 @@ use snp_abi::policy::PlatformInfo;
 use soft_sp::SoftSp;
 use tempfile::TempDir;
 
-use self::vm::ModelVm;
+use self::state::ModelVm;
 use super::system::System;
 use super::{Snp, device};
 use crate::SnpUnavailable;

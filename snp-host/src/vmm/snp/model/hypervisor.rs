@@ -4,7 +4,7 @@ use kvm_bindings::KVM_SYSTEM_EVENT_SEV_TERM;
 use kvm_ioctls::{HypercallExit, VcpuExit};
 use snp_abi::PAGE_SIZE;
 
-use super::vm::{ModelVm, State};
+use super::state::{ModelVm, State};
 use super::{aligned, require};
 use crate::vmm::kernel::Errno;
 

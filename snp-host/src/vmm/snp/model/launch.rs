@@ -7,8 +7,8 @@ use snp_abi::launch::{PageType, VMSA_GPA};
 use snp_abi::policy::GuestPolicy;
 use soft_sp::{Context, Status};
 
-use super::vcpu::Registers;
-use super::vm::State;
+use super::registers::Registers;
+use super::state::State;
 use super::{Linux, Model, Page, Script, aligned, require, user};
 use crate::vmm::kernel::Errno;
 

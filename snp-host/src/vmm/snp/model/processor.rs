@@ -7,16 +7,17 @@
 use std::collections::BTreeSet;
 
 use iced_x86::{Decoder, Mnemonic};
-use kvm_bindings::{CpuId, KVM_X86_DEFAULT_VM, kvm_regs, kvm_userspace_memory_region2};
+use kvm_bindings::{CpuId, KVM_X86_DEFAULT_VM, kvm_regs};
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use snp_abi::PAGE_SIZE;
 use snp_mailbox::layout;
 use vm_memory::Bytes;
 
 use super::hypervisor::Hypervisor;
-use super::vm::{ModelVm, State};
+use super::plain::{PlainVm, index};
+use super::state::{ModelVm, State};
 use super::{Page, pages};
-use crate::vmm::kernel::{Descriptor, Errno, KernelVm};
+use crate::vmm::kernel::{Descriptor, Errno};
 use crate::vmm::memory::Memory;
 
 const NOISE: u8 = 0x5e;
@@ -39,38 +40,6 @@ const TRAPPED: [Mnemonic; 6] = [
     Mnemonic::Lgdt,
     Mnemonic::Iretq,
 ];
-
-pub(super) struct PlainVm {
-    descriptor: Descriptor,
-    private: Memory,
-    slots: u32,
-}
-
-impl PlainVm {
-    pub(super) fn revoke_memory(&mut self) {
-        (0..std::mem::take(&mut self.slots)).for_each(|slot| self.set_slot(slot, 0, 0, 0));
-    }
-
-    fn set_slot(&self, slot: u32, guest_phys_addr: u64, memory_size: u64, userspace_addr: u64) {
-        let slot = kvm_userspace_memory_region2 {
-            slot,
-            guest_phys_addr,
-            memory_size,
-            userspace_addr,
-            ..Default::default()
-        };
-        // SAFETY: the memory is `self.private` or the VMM's own, and both outlive the vCPU.
-        unsafe { self.descriptor.set_slot(slot) }.unwrap();
-    }
-
-    fn read<T: vm_memory::ByteValued>(&self, gpa: u64) -> T {
-        self.private.bytes().read_obj(index(gpa)).unwrap()
-    }
-}
-
-fn index(gpa: u64) -> usize {
-    gpa.try_into().unwrap()
-}
 
 pub(super) struct Processor {
     fd: VcpuFd,

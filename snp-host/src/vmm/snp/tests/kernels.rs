@@ -10,7 +10,7 @@ use super::kvm_guests::{host, host_with};
 use super::launch::{launch, launch_within, machine};
 use super::{EXERCISER, assert_fails, host_on, spec};
 use crate::SnpUnavailable;
-use crate::local::Settings;
+use crate::settings::Settings;
 use crate::vmm::snp::model::{Linux, Model, Script};
 use crate::vmm::snp::system::System;
 

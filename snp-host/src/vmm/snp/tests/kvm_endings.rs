@@ -8,7 +8,7 @@ use super::kvm_guests::host_with;
 use super::{EXERCISER, assert_fails, spec};
 use crate::SnpHost;
 use crate::launch::Blueprint;
-use crate::local::Settings;
+use crate::settings::Settings;
 use crate::vmm::admission::{Admission, Need};
 use crate::vmm::snp::model::{Model, Script};
 

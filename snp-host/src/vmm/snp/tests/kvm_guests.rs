@@ -8,7 +8,7 @@ use snp_mailbox::{Guest, Host, HostError, Image, Platform, layout};
 
 use super::{EXERCISER, assert_fails, host_on, line, spec};
 use crate::SnpHost;
-use crate::local::Settings;
+use crate::settings::Settings;
 use crate::vmm;
 use crate::vmm::snp::model::{Linux, Model, Script};
 

@@ -13,7 +13,7 @@ use snp_mailbox::{HostError, LaunchSpec};
 
 use super::Snp;
 use crate::SnpHost;
-use crate::local::Settings;
+use crate::settings::Settings;
 use crate::vmm::{Backend, Vmm};
 
 const EXERCISER: &[u8] = include_bytes!("../../../../tests/host/exerciser.img");

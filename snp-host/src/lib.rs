@@ -31,6 +31,54 @@
 //! guest.retire()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! | Host | Needs |
+//! |---|---|
+//! | [`SnpHost::new`] | [An SEV-SNP machine](SnpHost#what-a-machine-needs), on which it [has not run](SnpHost#how-it-is-tested) |
+//! | [`LocalHost::kvm`] | x86-64 Linux, `/dev/kvm`, SSE4.1 and the SHA extensions |
+//! | [`LocalHost::simulated`] | Nothing |
+//!
+//! # Stepping down
+//!
+//! A store, a vault and `kvsev host` take a weaker platform only where the machine has no better, and
+//! never because of an error. [`SnpUnavailable::allows_fallback`] and
+//! [`KvmUnavailable::allows_simulation`] are that rule.
+//!
+//! | What is wrong | Result |
+//! |---|---|
+//! | The processor, the firmware or the kernel lacks SEV-SNP, or has it off | Plain KVM |
+//! | KVM has SEV-SNP on, but `/dev/sev` or `/dev/kvm` does not open, or a CPU is offline | An error |
+//! | `/dev/sev` is there and does not open, and `kvm_amd`'s settings cannot be seen | An error |
+//! | Without SEV-SNP, `/dev/kvm` is missing or closed to this user, or the processor is too old | Simulated |
+//! | `/dev/kvm` opens and then fails, or the process is out of descriptors or memory | An error |
+//!
+//! Set `KVSEV_DANGER_PLATFORM` to `kvm` or `simulated` in the environment, and the process tries nothing
+//! stronger. A store or a vault that `require`s a platform refuses a weaker one all the same.
+//!
+//! # Guests that misbehave
+//!
+//! The host serves three exits: the guest is idle, it has a message for the software Secure Processor,
+//! or under SEV-SNP it asks for the state that a page already has. A guest that runs past the
+//! [deadline](Builder::deadline), or will not stop polling, is [`Hung`](snp_mailbox::HostError::Hung).
+//! Any other exit, an exception, a length past the limit, going idle without an answer, or more than
+//! [`MAX_SP_REQUESTS`] messages makes it [`Faulted`](snp_mailbox::HostError::Faulted). Either way it is
+//! ended and decommissioned, later calls repeat the error, and other guests go on.
+//!
+//! # Threads and descriptors
+//!
+//! A call runs the vCPU on the caller's thread, and costs one exit, unless the guest
+//! [polls](Builder::polling) or [has a thread](Builder::vcpu_threads). A host on KVM has a watchdog, a
+//! reaper, a thread for each pool, and up to two for each guest, of which KVM starts one. Those of an
+//! idle host sleep with no timer, once its pools have shrunk. It has one descriptor and two for each
+//! guest, or under SEV-SNP two and three.
+//!
+//! The reaper zeroes and frees ended VMs. Calls never wait for it, and launches only while it is 8 VMs
+//! behind. It and the pools run 5 steps nicer than the thread that started them, so that a launch does
+//! not hold up the application.
+//!
+//! KVM runs a VM only in the process that created it, so a host does not survive `fork`. A child that is
+//! forked while a host exists inherits locks whose holders are gone, and must `exec` before it uses any
+//! host, even a new one.
 
 #![deny(unsafe_code)]
 // Much of the settings and of the launch is read by the VMM alone.

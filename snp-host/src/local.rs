@@ -23,6 +23,8 @@ use crate::{KvmUnavailable, SnpHost, SnpUnavailable};
 ///
 /// The host, its pools and its guests may be dropped in any order. When the last of them has been
 /// dropped, no thread, VM or descriptor remains.
+///
+/// No hardware vouches for its guests, and this process can read their memory.
 #[derive(Clone)]
 pub struct LocalHost {
     backend: Backend,
@@ -51,6 +53,11 @@ impl Builder {
 
     /// The processor time that a guest may spend on its boot, or on one call, before it is ended as
     /// hung. The default is 1 s, and anything under 20 ms counts as 20 ms.
+    ///
+    /// It is the time of the thread that runs the vCPU, from the latest request. So a slow caller or a
+    /// stopped process does not cost a healthy guest its life, and on a busy machine a hang takes
+    /// longer than this to report. An SEV-SNP guest [also pays for waiting](SnpHost#guests-that-stall).
+    /// A simulated payload has no deadline.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.settings.deadline = deadline.max(Self::SHORTEST_DEADLINE);
         self
@@ -58,6 +65,23 @@ impl Builder {
 
     /// The fewest and the most booted guests that each pool aims to hold. The default is `1..=8`.
     /// If the bounds cross, the upper one holds.
+    ///
+    /// A pool's target starts at the lower bound, and doubles whenever a taker finds it empty. Every
+    /// 500 ms it gives up half of the guests that nobody needed. After a failed launch it boots no
+    /// more until the next `take`, which fails only if no guest is ready and the new launch fails too.
+    ///
+    /// ```no_run
+    /// use snp_mailbox::{Host, LaunchSpec};
+    ///
+    /// let host = snp_host::LocalHost::builder().pool(2..=16).kvm()?;
+    /// let mut pool = host.pool(&LaunchSpec::new(std::fs::read("notary.img")?))?;
+    /// let mut guest = pool.take()?;
+    /// guest.send(b"hello")?;
+    /// // Work here can overlap a polling guest's.
+    /// println!("{} bytes", guest.receive()?.len());
+    /// guest.retire()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn pool(mut self, depth: RangeInclusive<usize>) -> Self {
         let (fewest, most) = depth.into_inner();
         self.settings.pool = fewest.min(most)..=most;
@@ -65,6 +89,10 @@ impl Builder {
     }
 
     /// Whether a guest may take a core to poll its mailbox while that pays. The default is yes.
+    ///
+    /// A polled call makes no system call and no allocation. The host does not ask whether a core is
+    /// free: it tries polling after a few calls that come back to back, keeps to it while it is
+    /// faster than exits were, and tries ever more seldom while it is not. With one CPU it never does.
     pub fn polling(mut self, allowed: bool) -> Self {
         self.settings.polling = allowed;
         self
@@ -73,7 +101,7 @@ impl Builder {
     /// Whether each guest runs only on a thread of its own, and never on its caller's.
     ///
     /// The default is yes before Linux 6.13, where a vCPU that changes threads waits for an RCU
-    /// grace period.
+    /// grace period. A call then also costs two wake-ups of a thread.
     pub fn vcpu_threads(mut self, dedicated: bool) -> Self {
         self.settings.vcpu_threads = Some(dedicated);
         self
@@ -151,7 +179,7 @@ impl LocalHost {
     }
 
     /// A host that measures `image`, and runs `payload` as a library in its place. It refuses any
-    /// other image, and uses no threads or descriptors.
+    /// other image, and uses no threads or descriptors. Its pools boot a guest as it is taken.
     pub fn simulated(
         image: &'static [u8],
         payload: fn() -> Box<dyn Payload + Send>,

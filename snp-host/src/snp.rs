@@ -23,6 +23,8 @@ use crate::{SnpLimits, SnpUnavailable};
 ///     Err(why) => println!("no SEV-SNP: {why}"),
 /// }
 /// ```
+///
+#[doc = include_str!("snp.md")]
 #[derive(Clone)]
 pub struct SnpHost {
     vmm: Arc<Vmm>,

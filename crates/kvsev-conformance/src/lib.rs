@@ -9,7 +9,19 @@
 //! # Ok::<(), snp_mailbox::ImageError>(())
 //! ```
 //!
-//! It finds mistakes. It cannot show that a host is honest, and no store relies on that.
+//! With the Auth VM it checks the report's measurement, policy and HOST_DATA, fresh keys, pools, bad
+//! launches and calls, and retirement. Three stores then renew side by side, under every claim in the
+//! host's `HostInfo`.
+//!
+//! With a payload that obeys any order it checks parameters, messages up to the limit, that each
+//! request runs once in fresh memory, and that a guest which faults, hangs or floods the Secure
+//! Processor is ended alone. Those checks are skipped for a simulated host that runs no other image,
+//! and so is the flood under SEV-SNP.
+//!
+//! A check fails if the host panics. To check a daemon, give the suite a `RemoteHost`.
+//!
+//! It does not check polling, shared memory, speed, or that memory is scrubbed. It finds mistakes. It
+//! cannot show that a host is honest, and no store relies on that.
 
 #![forbid(unsafe_code)]
 

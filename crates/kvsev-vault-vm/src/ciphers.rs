@@ -2,6 +2,15 @@
 //!
 //! The host can change a shared block at any time. So no cipher touches it: each byte is copied
 //! out once, and only finished output is written back over it.
+//!
+//! To CTR, CBC, ECB and HMAC a change is only another input, so they make one pass. GCM copies all of
+//! its data first. In opening, the ciphertext could otherwise change between its tag and its
+//! decryption. In sealing, a tag over bytes of the host's choosing would give it forgeries, as would a
+//! nonce of its choosing. Signing never takes a shared block: Ed25519 reads a message twice, and a
+//! change in between reveals the key.
+//!
+//! The AES crates are of the generation whose AES-NI and PCLMUL code can be fixed at compile time.
+//! Later ones run CPUID and need AVX, and a guest has neither.
 
 use aes_gcm::aead::consts::{U12, U16};
 use aes_gcm::aes::cipher::inout::InOutBuf;

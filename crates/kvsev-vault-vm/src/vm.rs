@@ -1,4 +1,9 @@
 //! The payload: from its boot, through its one session, to each request.
+//!
+//! Its memory can be rewound, so nothing fresh comes from state in it. Nonces, salts and handles are
+//! drawn from [`Entropy`](crate::Entropy) each time, and a new key is the HMAC of such bytes under a secret from the
+//! Secure Processor. Signatures' nonces follow from the key and the message. The two requests to the
+//! Secure Processor follow from the launch alone, so that a sequence number has one plaintext.
 
 use snp_abi::secrets::SecretsPage;
 use snp_mailbox::{Launch, MAX_MESSAGE, Payload, Shared, SpPort};

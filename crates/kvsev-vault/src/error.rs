@@ -17,7 +17,7 @@ pub enum Error {
     /// The key's [`Algorithm`](crate::Algorithm) has no such operation.
     #[error("the key is for another purpose")]
     WrongPurpose,
-    /// The key belongs to another vault.
+    /// The key belongs to another vault, or a rewind of the guest has lost it.
     #[error("this vault has no such key")]
     UnknownKey,
     /// What was to be imported is no usable key.

@@ -11,6 +11,10 @@ pub enum KeyMemory {
     /// An SEV-SNP guest's private pages. AMD's signature proves this.
     Encrypted,
     /// Memory from `memfd_secret`, which the host's process maps and the kernel does not.
+    ///
+    /// It is out of swap, of core files and of `/proc/PID/mem`. Only a simulated vault gets it, and only
+    /// if the kernel has that call and RLIMIT_MEMLOCK has room for 76 KiB. During a call the key and its
+    /// schedule lie on an ordinary stack, which is then wiped.
     Secret,
     /// Ordinary memory of the host's process.
     Ordinary,

@@ -9,7 +9,8 @@ use rustls::{OtherError, SignatureAlgorithm, SignatureScheme};
 use crate::{Algorithm, Error, Key};
 
 impl Key {
-    /// Lets rustls sign with a P-256 or Ed25519 key. A handshake then blocks for one call.
+    /// Lets rustls sign with a P-256 or Ed25519 key. A handshake then blocks for one call. Each
+    /// connection's traffic keys stay in this process, and if the guest ends, handshakes fail.
     ///
     /// ```
     /// use kvsev_vault::{Algorithm, ClientKey, Vault};

@@ -30,6 +30,16 @@
 //! the stack behind the payload. A panic, a stack overflow or any other exception ends the guest.
 //!
 //! One image runs in a plain VM and under SEV-SNP, where a short stub in ring 0 comes first.
+//!
+//! # Building an image
+//!
+//! ```sh
+//! crates/snp-guest/build-image my.img my-package --bin my-payload
+//! ```
+//!
+//! The bytes depend on the source, `Cargo.lock` and the compiler's version, and not on the checkout's
+//! path, `CARGO_HOME` or `RUSTFLAGS`. CPUID traps under SEV-SNP, so the build fixes each library's back
+//! end: the SHA extensions for SHA-256, and compact portable code for AES-GCM, SHA-512 and Curve25519.
 
 #![no_std]
 #![allow(unexpected_cfgs, reason = "build-image passes --cfg snp_guest_image")]
@@ -65,7 +75,8 @@ pub use snp_mailbox::{Launch, MAX_MESSAGE, MAX_PARAMETERS, Payload, SpPort, SpUn
 /// | `cpuid` | `false` | Whether [`Launch::cpuid`] is filled, which costs a launched page. |
 ///
 /// Further private memory is whatever the program's statics take. Those that start as zero are not
-/// launched, and with the image and the stack they may fill 2 MiB.
+/// launched, and with the image and the stack they may fill 2 MiB. Unlike the stack, they are not
+/// wiped at each call.
 #[cfg(not(snp_guest_image))]
 #[macro_export]
 macro_rules! entry {

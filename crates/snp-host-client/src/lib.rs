@@ -11,6 +11,18 @@
 //!
 //! A call does its I/O on the calling thread. A cut connection is replaced and its request sent
 //! again, which the daemon runs at most once. `tls:` addresses need the `tls` feature.
+//!
+//! | Event | Result |
+//! |---|---|
+//! | A connection is cut, or a reply is garbled or stale | The request is sent again, up to six times |
+//! | Nothing listens | `Unreachable`, at once |
+//! | Either end refuses the other's certificate | [`ConnectError::Tls`], or on a later connection `Unreachable` |
+//! | The daemon is stopped or slow, or the link is down | `Unreachable`, at the [deadline](Options::deadline) |
+//! | The daemon has restarted | `Gone` for old guests and pools. The same [`RemoteHost`] can make new ones |
+//! | A limit is reached | `Refused`, with the limit's name and value |
+//!
+//! Dropping a guest or a pool frees it, and waits at most 1 s. If that fails, the next launch, take or
+//! new pool tries again. A [`RemoteHost`] keeps a connection open, so the daemon does not reap it.
 
 #![forbid(unsafe_code)]
 

@@ -76,6 +76,9 @@ impl RemoteHost {
 
     /// The [lasting](Options::take_over) clients that this peer took over last, by name. Root and
     /// the daemon's own user get every peer's, at a Unix socket.
+    ///
+    /// Nothing evicts one that holds a guest, so each takes one of its peer's places until it is
+    /// [freed](Self::danger_free). One that holds none is forgotten like any other client.
     pub fn lasting_clients(&self) -> Result<Vec<LastingClient>, HostError> {
         let (mut all, deadline) = (Vec::<LastingClient>::new(), self.0.link.deadline());
         for _ in 0..MAX_PAGES {
@@ -95,6 +98,9 @@ impl RemoteHost {
     ///
     /// A closed store's guest is what shows that its files are the latest. Without a witness, the
     /// store then opens only at a head that its owner names.
+    ///
+    /// A client is in use while it is connected. Over vsock or TLS it stays so for the daemon's time to
+    /// reap, since its link may be down.
     pub fn danger_free(&self, names: &[LastingName]) -> Result<Vec<LastingClient>, HostError> {
         let free = Operation::Free(names.to_vec());
         lasting(self.0.ask(free, self.0.link.deadline())?)
@@ -225,6 +231,21 @@ impl Options {
     /// runs, and their pools are ended.
     ///
     /// Dropping a guest still ends it, until [`RemoteHost::detach`] is called.
+    ///
+    /// The token alone names the client, so it keeps its guests under a new certificate or context id.
+    /// A takeover forgets those that had failed, or were retired before any call.
+    ///
+    /// ```no_run
+    /// use snp_host_client::{Address, RemoteHost};
+    ///
+    /// # let token = [7; 32];
+    /// let address: Address = "unix:/run/kvsev/host.sock".parse()?;
+    /// let before = RemoteHost::connect(&address)?.look(token, b"status")?;
+    /// let (host, kept) = RemoteHost::options().take_over(&address, token)?;
+    /// println!("{} guests answered, and {} are ours now", before.len(), kept.len());
+    /// host.detach(); // They stay in the daemon for the next process.
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn take_over(
         &self,
         address: &Address,

@@ -52,6 +52,9 @@ pub trait Guest: Send {
 
     /// The memory that the guest's image asked to share. It is `None` if the image asked for none,
     /// or if this host cannot bring it into the caller's process.
+    ///
+    /// Either side may rewrite it at any time. `snp-host` zeroes it once the guest and the last client
+    /// have let go of it.
     fn shared_memory(&self) -> Option<Arc<dyn SharedMemory>> {
         None
     }

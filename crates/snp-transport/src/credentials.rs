@@ -27,6 +27,9 @@ const PROTOCOL: &[u8] = b"snp-host";
 ///
 /// It is PEM with a private key, that key's certificate, any intermediates, and **last the
 /// authority that must have issued the other end's certificate**. No other authority is trusted.
+///
+/// So your own authority's files work too, joined with `cat`. The protocol is TLS 1.3 with no
+/// resumption, and its key exchange is not post-quantum.
 #[derive(Clone)]
 pub struct Credentials {
     pub(crate) client: Arc<ClientConfig>,

@@ -31,34 +31,54 @@ checks! {
     /// The report's version is one that this crate knows.
     Version = "version",
     /// The leaf leads through an intermediate to a trusted root.
+    ///
+    /// The leaf is the VCEK or the VLEK. AMD's three roots and six intermediates are pinned by public
+    /// key. A newer intermediate works if the evidence brings it and a pinned root signed it. No
+    /// certificate in the evidence becomes a root.
     Chain = "chain",
     /// The certificates have the versions, names, keys and roles that they should.
+    ///
+    /// Each is X.509 v3 with no unknown critical extension, and the leaf has a P-384 key and AMD's
+    /// name. An ASK issues a VCEK, and an ASVK a VLEK.
     Certificates = "certificates",
     /// No intermediate is on the root's revocation list, or is one that AMD is known to have revoked.
+    ///
+    /// That covers any intermediate that came with the evidence, and a list that has run out still
+    /// revokes. Genoa's ASK 020001 is refused with no list. All leaves have serial number 0, so AMD
+    /// cannot revoke one chip.
     Revocation = "revocation",
     /// The root signed its revocation list, and the list is current.
+    ///
+    /// It applies if any list is given, or the policy [requires one](crate::Policy::require_crl). A
+    /// list that is forged in the root's name fails it.
     Crl = "crl",
     /// Every certificate is within its dates.
     Validity = "validity",
     /// The report names ECDSA P-384 with SHA-384.
     SignatureAlgorithm = "signature-algorithm",
     /// The leaf's key signed the report's bytes.
+    ///
+    /// Anyone can turn an ECDSA signature (r, s) into its valid twin (r, n − s). Both pass, since
+    /// AMD's firmware emits high and low values of s. So tell reports apart by their signed bytes,
+    /// and never by the whole file.
     Signature = "signature",
     /// Reserved fields and the signature's padding have their fixed values.
     Reserved = "reserved",
     /// The report names the kind of key that the leaf is.
     SigningKey = "signing-key",
-    /// The root, the leaf and the report's CPUID agree on the product.
+    /// The root, the leaf and the report's CPUID agree on the product. The stepping is ignored.
     Product = "product",
     /// The leaf was issued for the reported TCB.
     CertifiedTcb = "certified-tcb",
-    /// The leaf was issued for this chip.
+    /// The leaf was issued for this chip: `CHIP_ID`, or on Turin its first 8 bytes. A VLEK names no
+    /// chip, and nor does a report whose host masks the id.
     CertifiedChip = "certified-chip",
     /// The running TCB and firmware are no older than those committed and reported.
     TcbOrder = "tcb-order",
-    /// `REPORT_DATA` is the digest of a paravisor's runtime claims.
+    /// `REPORT_DATA` is the digest of a paravisor's runtime claims, and the report is from VMPL 0
+    /// whatever the policy.
     VtpmClaims = "vtpm-claims",
-    /// The claims' attestation key signed the TPM's quote.
+    /// The claims' attestation key (`HCLAkPub`) signed the quote, which a TPM made of its SHA-256 bank.
     VtpmQuote = "vtpm-quote",
     /// The PCRs are those that the quote covers.
     VtpmPcrs = "vtpm-pcrs",
@@ -66,13 +86,14 @@ checks! {
     Debug = "debug",
     /// The guest cannot have a migration agent.
     MigrationAgent = "migration-agent",
-    /// The other bits of the guest's policy.
+    /// The other bits of the guest's policy. Every profile refuses a bit above 25, since an unknown
+    /// one might empower the host.
     GuestPolicy = "guest-policy",
     /// The lowest firmware ABI that the guest's policy accepts.
     MinAbi = "min-abi",
-    /// The firmware found no aliased memory.
+    /// The firmware found no aliased memory. Firmware from before the BadRAM fix does not say.
     AliasCheck = "alias-check",
-    /// The other bits of `PLATFORM_INFO`.
+    /// The other bits of `PLATFORM_INFO`. Unknown ones are ignored.
     PlatformInfo = "platform-info",
     /// The guest, not the host, asked for the report, and for the right privilege level.
     Vmpl = "vmpl",
@@ -98,7 +119,7 @@ checks! {
     MinGuestSvn = "min-guest-svn",
     /// `MEASUREMENT`. It fails if the policy names none, unless that allows any guest.
     Measurement = "measurement",
-    /// The quoted PCRs have the demanded values.
+    /// The quoted PCRs have the demanded values. Evidence without a quote fails.
     Pcrs = "pcrs",
     /// `HOST_DATA`.
     HostData = "host-data",
@@ -110,7 +131,8 @@ checks! {
     ImageId = "image-id",
     /// `REPORT_ID`.
     ReportId = "report-id",
-    /// `REPORT_ID_MA`, which must name no migration agent unless the policy allows one.
+    /// `REPORT_ID_MA`, which must name no migration agent unless the policy allows one. Only this
+    /// field shows a guest whose context the host edited and then imported.
     ReportIdMa = "report-id-ma",
     /// `CHIP_ID`.
     ChipId = "chip-id",

@@ -34,7 +34,12 @@
 //! ```
 //!
 //! It reads report versions 2 to 6 from Milan, Genoa, Siena and Turin, signed by a VCEK or a VLEK.
-//! [`Check`] lists what is checked. Verification reads no clock, and does no I/O but a [`VcekSource`]'s.
+//! Version 6 adds three extended TCBs, which no check reads. Its layout is second-hand, and no report
+//! of that version that AMD signed has been seen. Verification reads no clock, does no I/O but a
+//! [`VcekSource`]'s, and uses no OpenSSL.
+//!
+//! [`Check`] lists every check, [`Policy`](Policy#policy-files) every key of a policy file, and
+//! [`Bulletin`] the least firmware that is accepted. On Azure, read [`Vtpm`] first.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -43,7 +48,8 @@
 //! | `formats` | to `files`, the JSON and the protobuf that other tools write |
 //! | `toml` | `Policy::from_toml` |
 //! | `kds` | the `kds` module: a client of AMD's key server |
-
+//!
+#![doc = include_str!("others.md")]
 #![forbid(unsafe_code)]
 
 mod bulletins;

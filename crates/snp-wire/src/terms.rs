@@ -31,7 +31,7 @@ impl fmt::Display for Platform {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostInfo {
-    /// Where the guests run.
+    /// Where the guests run. It must be [`Platform::Snp`] if AMD signs the reports, and only then.
     pub platform: Platform,
     /// Whether the Secure Processor tells a guest, with authentication, that another is gone.
     pub proves_decommission: bool,
@@ -43,8 +43,11 @@ pub struct HostInfo {
     pub can_disable_page_swap: bool,
     /// The boot id of the Linux kernel that runs the guests and their software Secure Processor, if
     /// the host tells it. A client under the same kernel shares its clock with them.
+    ///
+    /// It is `/proc/sys/kernel/random/boot_id`. Leave it out if a guest can run while that kernel is paused.
     pub boot_id: Option<[u8; 16]>,
-    /// The DER certificates behind the guests' reports, from the signing key to the root.
+    /// The DER certificates behind the guests' reports, from the signing key to the root. A software
+    /// Secure Processor is pinned by the SHA-256 of the last.
     pub certificates: Vec<Vec<u8>>,
 }
 
@@ -165,10 +168,10 @@ pub enum HostError {
     /// The guest crashed or broke the mailbox's rules, and was ended.
     #[error("the guest faulted, and was ended: {0}")]
     Faulted(String),
-    /// The host could not start a guest.
+    /// The host could not start a guest. There is no such guest, and a later launch may work.
     #[error("cannot launch a guest: {0}")]
     Launch(String),
-    /// The request is malformed or past a limit. Nothing ran.
+    /// The request is malformed or past a limit. Nothing ran, and a reply that was due is still there.
     #[error("the host refused the request: {0}")]
     Refused(String),
 }

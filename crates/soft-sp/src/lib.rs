@@ -33,6 +33,50 @@
 //! assert_eq!(report.host_data, [7; 32]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! It follows the published source of AMD's Genoa firmware, 1.55.25, with the report version and the
+//! policy bits of later releases. It has never been compared with a real machine. Each command's method
+//! names the command, so search these pages for `SNP_LAUNCH_UPDATE` or `PVALIDATE`. It has one message
+//! that AMD's lacks, which [tells a guest that another is gone](Builder::proves_decommission).
+//!
+//! # Weaknesses that it keeps
+//!
+//! - Memory has no integrity. A block that is replayed on the bus reads as its old value, and a garbled
+//!   one as noise.
+//! - A write that is dropped on the bus leaves the old line, and raises no fault. If it was the
+//!   firmware's, in a page move or a swap, the guest reads what an earlier page of its own left in that
+//!   frame. So the host can copy one page of a guest over another, as in DDRop (AMD-SB-3048).
+//! - A guest that validates one address twice lets the host switch between two pages.
+//! - With DEBUG, the host reads and writes the guest. A migration agent can clone its guest.
+//! - An import is not authenticated, and any running guest may make one. So a host can build a context
+//!   with the measurement, policy and HOST_DATA of its choice, and get that guest's derived keys. A
+//!   report exposes such a context by its REPORT_ID_MA, and a derived key does not. That is how the
+//!   published source reads. It is not confirmed on hardware, and later firmware may differ.
+//!
+//! # What it does not model
+//!
+//! - Running code: vCPUs, the GHCB, interrupts, caches, TLBs and side channels. A VMSA is only measured.
+//! - Command buffers, the firmware's own pages, platform initialisation and firmware updates. Contexts,
+//!   swap metadata and the RMP are objects, out of reach of the memory bus.
+//! - The status with which later firmware refuses a launch or a move because of PAGE_SWAP_DISABLE. The
+//!   model says POLICY_FAILURE.
+//! - 2 MiB pages, RMPADJUST and VMPL permissions. Messages do have their four VMPCKs and VMPL checks.
+//! - Any product but a one-socket Genoa, VLEKs, and masking the chip's id or key. The mitigation
+//!   vectors are zero.
+//! - Checking a CPUID page's entries; the CPUID, TSC, VMRK and absorb messages; a guest's export of
+//!   itself; incoming migration images. Export and import are calls, and not sealed messages.
+//! - AMD's cryptography where software cannot see it. Memory uses XTS-AES-256, keys come from another
+//!   KDF, and the certificates are ECDSA where AMD's are RSA-PSS.
+//!
+//! # The paper
+//!
+//! The idea is that of Matsushita and Kourai's SD-SEV (*Software-defined SEV for Confidential VMs Based
+//! on the Delegation Architecture in RISC-V*). This crate keeps its RMP, page validation, shared pages,
+//! launch digest and ID block, as a model to test against. It leaves out what makes SD-SEV protect real
+//! guests, which is RISC-V's M-mode: these guests are x86-64, and get such isolation only from SEV-SNP.
+//! The RMP is checked in each of the model's loads and stores, in place of an exception after each TLB
+//! miss, so a KVM guest's own accesses are not checked. The host's reads of a guest's page give
+//! ciphertext, as on AMD's hardware.
 
 #![forbid(unsafe_code)]
 

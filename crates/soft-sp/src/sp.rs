@@ -170,6 +170,9 @@ impl Builder {
     ///
     /// With `false`, a [`DecommissionRequest`](snp_abi::message::DecommissionRequest) is refused as
     /// AMD's firmware refuses it, and a guest has only the host's word.
+    ///
+    /// The host can change the question, so the guest checks an answer with
+    /// [`proves_gone`](snp_abi::message::DecommissionResponse::proves_gone).
     pub fn proves_decommission(mut self, proves: bool) -> Self {
         self.proves_decommission = proves;
         self
@@ -186,6 +189,9 @@ impl Builder {
 
     /// Whether to be as slow and as small as hardware: one command at a time, 1 ms for a page,
     /// 8 ms for a report, and 99 ASIDs unless [`asids`](Self::asids) says otherwise.
+    ///
+    /// These are others' figures: the page from *SEVeriFast* (ASPLOS 2024), the report from TUM-DSE's
+    /// CVM_eval, and the ASIDs from users' logs in AMD's AMDSEV repository. It is off by default.
     pub fn hardware_timing(mut self, on: bool) -> Self {
         self.hardware_timing = on;
         self

@@ -3,6 +3,25 @@
 use std::time::Duration;
 
 /// A daemon's quotas and deadlines. Start from the default, and change fields.
+///
+/// A client is a token, and anyone who can connect can make more tokens. So the quotas that keep
+/// clients apart are those of the [`Peer`](super::Peer), which stores under one user id, in one VM or
+/// with one certificate share. A guest or a pool is charged to the peer that asked for it. A client is
+/// charged to the peer that took it over last, if that has room, or else to the first that came.
+///
+/// | By default | One client | One peer | In all |
+/// |---|---|---|---|
+/// | Clients | | 128 | 512 |
+/// | Lasting clients | | 64 | 256 |
+/// | Connections | 128 | 256 | 1,024 |
+/// | Guests | 128, or 8 if it is lasting | 256 | 1,024 |
+/// | Pools | 64 | 128 | 512 |
+/// | Handshakes | | 32 for an address | 256 |
+///
+/// The spares in pools are charged to no peer, so bound a daemon's memory with the host's
+/// [`max_guests`](crate::Builder::max_guests). Spares take up to half of that. With
+/// [a quarter](Self::for_capacity) of its own, one peer can then occupy three quarters, and two can fill
+/// the host. A lower `peer_pools` narrows that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -34,17 +53,22 @@ pub struct Limits {
     pub peer_guests: usize,
     /// The pools that one peer has asked for.
     pub peer_pools: usize,
-    /// TLS handshakes under way. They do not count among `connections`.
+    /// TLS handshakes under way. They do not count among `connections`, so strangers at a port can
+    /// delay new TLS connections and take nothing else.
     pub handshakes: usize,
     /// Those with one IPv4 address, or one IPv6 /64.
     pub address_handshakes: usize,
     /// The shared memory that one guest's image may ask for. Only a [`keep`](super::keep)er reads
-    /// images, so only it checks this.
+    /// images, so only it checks this. The default is 1 MiB.
     pub shared_bytes: usize,
     /// How long a client may take to shake hands, to say hello, to finish a message or to accept a reply.
+    /// The default is 10 s.
     pub message_deadline: Duration,
     /// How long a client may have no connection before its pools are ended, and its guests too
-    /// unless it is lasting.
+    /// unless it is lasting. The default is 60 s. A client that is connected is never reaped, however idle.
+    ///
+    /// Either end cuts a TCP connection whose peer has acknowledged nothing for 30 s. So by default
+    /// guests outlast a dead link of up to about 60 s, and are reaped after about 90 s.
     pub reap_after: Duration,
 }
 

@@ -21,6 +21,38 @@
 //! ```
 //!
 //! That restricts nothing in the process. `kvsev host` instead runs its guests in a [`Keeper`].
+//!
+//! # Who may connect
+//!
+//! | Address | Is open to | The [`Peer`] is |
+//! |---|---|---|
+//! | `unix:PATH` | The socket's owner, or whoever [its mode](Options::socket_mode) lets in | its user id |
+//! | `vsock:any:PORT`, which a VM reaches as `vsock:host:PORT` | The VMs that are [allowed](Options::allow_vm) | its context id |
+//! | `tls:HOST:PORT`, with the feature `tls` | Holders of a certificate from the daemon's authority | its certificate's key |
+//!
+//! There is no TCP without mutual TLS. A dead daemon's Unix socket is replaced, and a live one or any
+//! other file is left alone. The vsock code has not run on a vsock device: the tests give
+//! [`Daemon::serve`] ordinary streams under a VM's identity.
+//!
+//! A client sends its image with each launch or pool, so one daemon serves any number of payloads. Only
+//! messages cross the socket, so clients get no [shared memory](snp_mailbox::Guest::shared_memory).
+//! [`Limits`] has the quotas, and says when an absent client is reaped.
+//!
+//! # Shares of the Secure Processor
+//!
+//! The Secure Processor serves commands as they come, so the daemon limits how many each peer has under
+//! way. A peer has one lane for launches, those of its pools included, and one for calls. Each runs up
+//! to 16 things at once, and no peer waits for another's turn.
+//!
+//! A turn is slow if it takes 5 ms, which is less than a report takes on hardware. A lane is heavy while
+//! its slow turns take over 250 ms in 10 s. While another peer has slow turns too, a heavy lane runs one
+//! thing at a time. After a slow turn it also rests as long again for each such peer, up to 5 s.
+//!
+//! In a model of the queue, two stores get half of it each, however many connections and pools they
+//! have. Beside a peer whose guests ask for reports without pause, a store keeps a fifth or more. A peer
+//! that floods both lanes gets up to two shares. The daemon sees only durations, so a call that computes
+//! for 5 ms counts as slow too. A lasting client that changes its certificate keeps the first one's
+//! lanes until it is freed or the daemon restarts.
 
 mod accept;
 mod audit;

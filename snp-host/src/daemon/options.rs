@@ -110,6 +110,27 @@ impl Options {
     }
 
     /// Records refusals, and the lasting clients that are freed, in this log.
+    ///
+    /// ```text
+    /// time=1798228800.250 source=cid:4 event=refused detail="this peer is not among those that the daemon serves"
+    /// ```
+    ///
+    /// | Event | Meaning |
+    /// |---|---|
+    /// | `refused` | A malformed or spent request, a bad image, a limit, or a VM that is not allowed |
+    /// | `refused-tls` | A handshake failed, as without a certificate |
+    /// | `revoked`, `unusable-list` | A revoked key was turned away or cut; the [`RevokedKeys`] cannot be used |
+    /// | `freed` | A lasting client was freed, with its name and its owner |
+    /// | `reloaded`, `not-reloaded`, `cannot-open` | The outcome of reading the credentials again |
+    /// | `cut`, `reaped` | A client missed a deadline, or left guests behind |
+    /// | `failed` | A guest hung, faulted, was gone or could not be launched |
+    /// | `denied` | The keeper refused an order that an honest front never gives |
+    /// | `forbidden` | A filter stopped a system call |
+    /// | `cannot-accept` | The daemon has run out of descriptors or threads |
+    /// | `omitted` | How many records were left out |
+    ///
+    /// Each process writes at most 20 records for one source in 10 s, and 500 in all, besides what the
+    /// operator frees or reloads. A log that blocks holds up no client.
     pub fn audit(mut self, log: AuditLog) -> Self {
         self.audit = log;
         self

@@ -30,6 +30,13 @@ const MARK_TEXT: &str = "`kvsev host` refuses to go on without the folder of thi
 ///
 /// The folder need not exist until the first key is revoked. From then on, while it is missing or
 /// unusable, every [`Peer::Key`] is refused.
+///
+/// Each key is a file `key-HEX`, and deleting that undoes the revocation. A revoked key's next request
+/// is not run, its silent connections are cut within a second, and its guests are then reaped. The list
+/// never expires, and works under any authority. X.509 revocation lists are not read.
+///
+/// The folder is unusable if it has lost its `README`, cannot be searched, or can be changed by others
+/// than its owner. Open connections are kept meanwhile, and so are their guests.
 #[derive(Clone, Debug)]
 pub struct RevokedKeys {
     folder: PathBuf,

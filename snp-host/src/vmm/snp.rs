@@ -1,4 +1,12 @@
 //! Launches a guest under SEV-SNP, in the order that Linux's `arch/x86/kvm/svm/sev.c` demands.
+//!
+//! The `sev` crate's launcher is not used. It has no seam for tests, and it pins each page with an
+//! ioctl that SEV-SNP does not need.
+//!
+//! KVM pins the GHCB at each exit, and older kernels unpin it only on the way back in. So however a
+//! guest ends, the host deletes its private slots and runs it once more: KVM unpins the page, and the
+//! guest faults before its first instruction. Closing the vCPU, the private memory and the VM then
+//! decommissions it.
 
 mod device;
 #[cfg(test)]

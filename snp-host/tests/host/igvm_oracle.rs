@@ -19,7 +19,7 @@ fn page(gpa: usize, data_type: IgvmPageDataType, data: Option<&[u8]>) -> IgvmDir
     }
 }
 
-/// The table in docs/snp.md, in the crate's own layout.
+/// The table in docs/spec/guest.md, in the crate's own layout.
 fn vmsa(image: &Image<'_>) -> IgvmDirectiveHeader {
     let segment = |selector, attrib, limit, base| SevSelector {
         selector,

@@ -1,4 +1,9 @@
 //! Keys that a release wrapped come back in every later one.
+//!
+//! These fail until a new image is also in `released/`, in `RELEASED` of `src/images.rs`, and in a
+//! folder of `tests/fixtures` with a key of each algorithm that it wrapped. So the client's side of the
+//! protocol, the wrapped format, an image's measurement and the software SP's derived keys cannot
+//! change unseen.
 
 use std::{fs, path::Path};
 

@@ -14,6 +14,8 @@ use self::table::{PARTS, ROWS, Row};
 use crate::{InputError, Profile, show};
 
 /// One of AMD's security bulletins that this crate knows. It prints and parses as `AMD-SB-3020`.
+///
+#[doc = include_str!("floors.md")]
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bulletin(usize);
 

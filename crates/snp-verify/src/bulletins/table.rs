@@ -2,7 +2,7 @@
 //!
 //! Every value is second-hand, from the sources beside it. AMD's own pages are at
 //! `amd.com/en/resources/product-security/bulletin/amd-sb-NNNN.html`. To update the table, edit
-//! [`ROWS`], set [`DATE`], and rewrite the table in `docs/verifier.md`, which a test compares.
+//! [`ROWS`], set [`DATE`], and rewrite the table in `floors.md`, which a test compares.
 //! A withdrawn bulletin keeps its row, without floors, since policies may waive it.
 
 use snp_abi::tcb::Product::{self, Genoa, Milan, Turin};

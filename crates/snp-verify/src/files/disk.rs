@@ -56,6 +56,13 @@ fn start_of(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
 ///
 /// Its `.pem`, `.der`, `.crt`, `.cer`, `.cert` and `.crl` files count, and one named `crl`. It is read
 /// again for each report, so a certificate or a list can be added at any time.
+///
+/// With no list, none is demanded unless the policy [says so](crate::Policy::require_crl). With any,
+/// each report needs a current one from its own root: keep one for each product, and replace it before
+/// its next update.
+///
+/// A missing folder, more than 10,000 files, a dangling link or a file that cannot be read or parsed
+/// is an error, even if the host supplied the chip's certificate.
 #[derive(Clone, Debug)]
 pub struct Folder(PathBuf);
 

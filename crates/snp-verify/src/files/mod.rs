@@ -1,6 +1,24 @@
 //! Evidence as people and tools save it. The decoders take bytes; only [`read`] and the folders touch the disk.
 //!
 //! Text may have any line ends, stray spaces and a byte-order mark, in UTF-8 or UTF-16.
+//!
+//! Binary data and JSON may be saved as hex or base64, below up to 100 lines of notes. Notes may stand
+//! around PEM blocks too, and a block that is cut off or damaged is an error. A file's kind is told
+//! from its contents:
+//!
+//! | Kind | Written by |
+//! |---|---|
+//! | A report: raw, padded with zeros, or in the firmware's response | snpguest, configfs-tsm's `outblob` |
+//! | A report and then a GUID table | go-sev-guest's `attest -extended` |
+//! | An `Attestation` or a bare `Report` in protobuf, binary or text | go-sev-guest's `-outform proto` and `textproto` |
+//! | JSON with `attestation_report` | Confidential Containers' SNP attester, for Trustee |
+//! | JSON with an HCL report and a quote, in versions 0 to 2 | Its Azure attester |
+//! | JSON with `outblob` | Veraison's ratsd |
+//! | An HCL report alone. Only its report is read | Azure's vTPM |
+//! | Certificates and lists in PEM or DER, in any order; a GUID table, which may be empty; JSON with `vcekCert` | AMD's key server; configfs-tsm's `auxblob`; Azure's certificate service |
+//!
+//! Protobuf and Trustee's JSON hold a report field by field, so the signed bytes are rebuilt. A field
+//! that they lack is zero, and if it was not, the signature fails. A GUID table has at most 32 entries.
 
 mod contents;
 mod detect;

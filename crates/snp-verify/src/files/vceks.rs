@@ -14,6 +14,10 @@ const USUAL_FOLDER: &str = "/var/lib/kvsev/vcek";
 /// its own SEV-SNP guests uses the [default](Self::default), unless it is given another source.
 ///
 /// It is read for each report, as a [`Folder`] is, and its revocation lists are used.
+///
+/// Nothing fetches the VCEK by itself: run `kvsev doctor --fetch-vcek`, or copy in a DER or PEM file.
+/// A firmware update changes it. Where SEV-SNP works and the folder has none, starting is an error,
+/// and never a step down to KVM.
 #[derive(Clone, Debug)]
 pub struct LocalVceks(PathBuf);
 

@@ -2,6 +2,9 @@
 //!
 //! The server is not trusted: what it sends is verified like any other evidence. Asking for a VCEK
 //! tells it which chip you are talking to.
+//!
+//! A VLEK, or the VCEK of a masked chip, cannot be fetched. A download makes up to four attempts, and
+//! waits as long as an HTTP 429 asks. This client is tested against a mock, and not against AMD's server.
 
 mod cache;
 mod http;

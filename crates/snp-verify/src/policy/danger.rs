@@ -68,7 +68,8 @@ impl Danger {
         self.0
     }
 
-    /// Demands only the floors that were published by `day`, as for an old receipt.
+    /// Demands only the floors that were published by `day`, as for an old receipt. The alias check
+    /// stays.
     ///
     /// The day must be your own knowledge of when you got the evidence. The time of a verification
     /// lifts no floor, since a hostile host can set its guest's clock.

@@ -94,7 +94,7 @@ struct DangerTable {
 }
 
 impl Policy {
-    /// Reads a policy file. An unknown key is an error, and so is a file that states nothing.
+    /// Reads a [policy file](Policy#policy-files).
     ///
     /// ```
     /// let policy = snp_verify::Policy::from_toml(

@@ -29,6 +29,8 @@ use crate::{Check, Profile};
 ///
 /// No profile names a measurement. Until you add one, or [allow any guest](Danger::allow_any_guest),
 /// every report is refused.
+///
+#[doc = include_str!("file.md")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Policy {

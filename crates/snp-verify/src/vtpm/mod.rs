@@ -7,7 +7,15 @@ mod parse;
 
 /// The evidence of a guest under a paravisor, parsed but not yet believed.
 ///
-/// A part that a signature should cover and that does not parse is `None`, and fails its check.
+/// Azure's confidential VMs run under a paravisor, which holds the SEV-SNP report and gives the guest
+/// a TPM. The measurement names only that paravisor, and any tenant can run it. **Demand
+/// [PCRs](crate::Policy::pcr) to identify a tenant's software.** The event log is not read, so compute
+/// the values that you expect, or take them from a VM that you trust.
+///
+/// A guest that signs any `REPORT_DATA` would also sign forged claims. So a quote's nonce counts only
+/// if the policy names a PCR, the report has one of Azure's ID keys, or its root is a test root.
+///
+/// A part that a signature should cover and that does not parse fails its check.
 #[derive(Clone, Debug)]
 pub struct Vtpm {
     report: Report,

@@ -118,7 +118,7 @@ fn only_milans_verdicts_tell_of_its_root_seed() {
 /// Each cell is what a machine with nothing lacks, and a machine with just that passes.
 #[test]
 fn the_manuals_table_is_the_one_in_force() {
-    let manual = include_str!("../../../../docs/verifier.md");
+    let manual = include_str!("../../src/bulletins/floors.md");
     assert!(manual.contains(&format!("as of {}", Bulletin::TABLE_DATE)));
     let parts = [
         (Product::Milan, 0x01, 1),

@@ -1,4 +1,7 @@
 //! Reports that AMD's hardware signed.
+//!
+//! They lie in `../shared/snp-vectors`, beside the checkout, and are not distributed with it. None has
+//! a Genoa or Turin VLEK or passes `strict`, so those paths are tested with test keys only.
 
 use std::fs;
 use std::path::{Path, PathBuf};

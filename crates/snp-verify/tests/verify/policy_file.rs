@@ -198,7 +198,7 @@ fn a_mistake_is_named() {
 
 #[test]
 fn the_manuals_example_is_a_policy() {
-    let manual = include_str!("../../../../docs/verifier.md");
+    let manual = include_str!("../../src/policy/file.md");
     let example = manual
         .split("```toml\n")
         .nth(1)

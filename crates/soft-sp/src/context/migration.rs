@@ -30,7 +30,7 @@ pub struct ExportedGuest {
 }
 
 impl Context {
-    /// As the running migration agent of `guest`, takes its context and decommissions it.
+    /// MSG_EXPORT_REQ: as the running migration agent of `guest`, takes its context and decommissions it.
     ///
     /// [Swap out](crate::Vm::swap_out) the guest's pages first, since its memory key ends here.
     pub fn export(&self, guest: &Self) -> Result<ExportedGuest, Status> {
@@ -54,7 +54,7 @@ impl Context {
         })
     }
 
-    /// As a running guest, fills the empty context `target` and becomes its migration agent.
+    /// MSG_IMPORT_REQ: as a running guest, fills the empty context `target` and becomes its migration agent.
     ///
     /// The new guest has a new REPORT_ID and a new memory key, and needs an ASID. Nothing stops an
     /// agent from importing twice, which clones the guest.

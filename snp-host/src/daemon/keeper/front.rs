@@ -28,6 +28,46 @@ use crate::{confinement, daemon::clients::Hosts, rules};
 /// The process that holds a daemon's guests and its Secure Processor.
 ///
 /// Dropping this ends every guest, and waits for that process.
+///
+/// Start a second program with [`spawn`](Self::spawn), have it call [`keep`](super::keep), and serve
+/// it with [`start_confined`](crate::daemon::Options::start_confined). Each process ends when the other
+/// does. Neither can be dumped, and only CAP_SYS_PTRACE can attach a debugger.
+///
+/// | | The front | The keeper |
+/// |---|---|---|
+/// | Has | The listening sockets, the TLS key, tokens and quotas | KVM, the guests' memory and a software Secure Processor's secrets |
+/// | Sees of a guest | Copies of its messages | All, unless SEV-SNP encrypts it |
+/// | Parses | TLS, certificates and clients' bytes | Images, and the front's orders, which it treats as hostile |
+/// | Under a seccomp filter | Every thread, before the first client | Every thread that enters a guest |
+///
+/// # The filters
+///
+/// Both list what is allowed, and any other call fails with EPERM and is logged. Neither lets a thread
+/// open a file or a socket, start a program, make memory executable, map a file, map over existing
+/// memory, or trace or signal another process. The front may accept connections, receive descriptors,
+/// and `stat` and `unlink` files. A thread that runs guests has one ioctl, `KVM_RUN`, so it cannot set
+/// registers, change memory slots or command the Secure Processor.
+///
+/// The keeper calls a host's `launch` and `pool` on unconfined threads, so a host of your own does all
+/// its set-up there, or on threads that they start. Only this crate's hosts also move each boot to a
+/// confined thread.
+///
+/// **A filter bounds a thread's system calls, and not its memory.** Code that has captured a thread of
+/// the keeper shares an address space with the unconfined ones. On plain KVM it can also read guests'
+/// memory there, and their registers through the vCPU's shared page. A captured front has neither. It
+/// can end, call and misdirect its clients' guests, as any host can, and delete its user's files. It can
+/// also ask for the credentials file again, so after a break-in give the daemon a new key by a restart.
+///
+/// # The paper
+///
+/// The division is that of Fidelius (Wu and others, *Comprehensive VM Protection Against Untrusted
+/// Hypervisor Through Retrofitted AMD Memory Encryption*, HPCA 2018), which keeps serving guests apart
+/// from managing their resources. Here it limits what a captured front can do, and is no defence against
+/// the host's kernel. Two processes and their filters replace its gates and its removal of privileged
+/// instructions. Its tables of pages and grants are [one table](Self::log_pages), and its policy for
+/// exits is a short list. The host is not measured, since a store attests its Auth VM and not its host.
+/// A public image that gets its secrets once it is attested replaces the encrypted one. Migration is
+/// left out, since it could clone an Auth VM, and so are the rules that guard Xen's own pages.
 pub struct Keeper {
     process: Child,
     link: Arc<Link>,
@@ -104,6 +144,10 @@ impl Keeper {
     }
 
     /// Has the keeper write its table of pages, owners and grants to its audit log.
+    ///
+    /// Only a page that the image declares shared can be granted, to one client, and the grant ends
+    /// with the guest. The keeper runs, retires or frees a guest only for the client that holds the
+    /// grant of its mailbox. Guests that wait in a pool cannot be named at all.
     pub fn log_pages(&self) -> io::Result<()> {
         self.link.control.lock().write_all(&[control::LOG_PAGES])
     }

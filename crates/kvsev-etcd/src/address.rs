@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ureq::http::uri::Authority;
 
-use crate::builder::ConfigError;
+use crate::error::ConfigError;
 
 const LONGEST_NAME: usize = 128;
 const MOST_MEMBERS: usize = 32;
@@ -14,7 +14,7 @@ const MOST_MEMBERS: usize = 32;
 /// The members of one cluster, and the name of one store's register in it:
 /// `etcd://HOST:PORT[,HOST:PORT...]/NAME`.
 ///
-/// A name has up to 128 letters, digits, dots, dashes and underscores.
+/// There are at most 32 members. A name has up to 128 letters, digits, dots, dashes and underscores.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub(crate) members: Vec<Authority>,

@@ -15,30 +15,13 @@ use zeroize::Zeroizing;
 
 use crate::Etcd;
 use crate::address::Address;
+use crate::error::ConfigError;
 use crate::gateway::Gateway;
 use crate::gauge::Gauge;
 use crate::register::Register;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
-
-/// Settings that cannot work.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConfigError {
-    /// The address is malformed.
-    #[error("expected etcd://HOST:PORT[,HOST:PORT...]/NAME: {0}")]
-    Address(&'static str),
-    /// A certificate or a key is unusable.
-    #[error("{0}")]
-    Pem(String),
-    /// This member is on another machine, and no authority was named to vouch for it.
-    #[error("without TLS, anyone on the way to {0} could answer as the witness")]
-    NeedsTls(String),
-    /// A client certificate was given, but no authority for etcd's.
-    #[error("a client certificate needs TLS, and so an authority to trust")]
-    NeedsAuthority,
-}
 
 /// The settings of an [`Etcd`].
 #[must_use]
@@ -91,6 +74,10 @@ impl Builder {
     }
 
     /// Uses TLS, and believes only these authorities, in PEM.
+    ///
+    /// Without it, only members on loopback are accepted. Each TLS connection carries one exchange,
+    /// so each commit and each check pays for a handshake:
+    /// [`danger_reuse_connections`](Self::danger_reuse_connections) says why.
     pub fn trust(mut self, authorities: &[u8]) -> Result<Self, ConfigError> {
         let roots = certificates(authorities)?;
         // The agent would skip a bad one in silence.

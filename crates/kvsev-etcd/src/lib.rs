@@ -11,15 +11,30 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Every exchange passes through etcd's consensus. A check adds no revision, but a swap does, so the
-//! cluster must compact its history. Once it has used half of its quota, this warns through
-//! `tracing`. It never compacts a cluster itself, since others may share it.
+//! Each store needs a name of its own, and a new store needs one that holds no head. So a store
+//! without files needs a new name at each start. `etcdctl del --prefix kvsev/NAME/` frees a name.
+//!
+//! # Running the cluster
+//!
+//! **Compact the history.** Every exchange passes through etcd's consensus. A check adds no
+//! revision, but a swap does, and a full etcd stops the store. Run it with `--auto-compaction-mode
+//! revision --auto-compaction-retention 10000`. This crate never compacts a cluster, since others
+//! may share it. It reads each member's `/metrics` every 30 seconds, or sooner under a small quota,
+//! and warns through `tracing` from half of the quota on, or if it cannot tell.
+//! [`Witness::fullness`] gives the fullest member's share.
+//!
+//! **Never restore etcd from a snapshot** under running stores: they stop with
+//! [`kvsev::Error::Superseded`].
+//!
+//! etcd 3.4 turns its gateway off under `--config-file`, unless the file has `enable-grpc-gateway:
+//! true`. A reply must be under 64 KiB.
 
 #![forbid(unsafe_code)]
 
 mod address;
 mod builder;
 mod echo;
+mod error;
 mod gateway;
 mod gauge;
 mod register;
@@ -31,7 +46,8 @@ use std::sync::Arc;
 use kvsev::{Head, Seat, Testimony, Witness, WitnessError, WitnessRecord};
 
 pub use crate::address::Address;
-pub use crate::builder::{Builder, ConfigError};
+pub use crate::builder::Builder;
+pub use crate::error::ConfigError;
 use crate::gateway::Gateway;
 use crate::gauge::Gauge;
 use crate::register::{Exchange, Register};

@@ -1,6 +1,9 @@
 //! What a trial does to a store.
 
+use std::collections::VecDeque;
+
 use anyhow::{Result, bail};
+use kvsev::Store;
 use kvsev_core::read::Believed;
 use kvsev_tree::{Map, RegionKind};
 use rand::rngs::StdRng;
@@ -8,11 +11,20 @@ use rand::seq::{IndexedMutRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use snp_mailbox::HostError;
 
-use super::subject::{LATER_EPOCHS, Subject};
+use super::workload::LATER_EPOCHS;
 use crate::changes::{self, Waiting};
-use crate::copy::{MapCopy, ROOT};
-use crate::machine::{BLOCK, Machine, Tenant, VmId};
+use crate::copy::{MapCopy, MemoryCopy, ROOT};
+use crate::host::LabHost;
+use crate::machine::{BLOCK, Ciphertext, Machine, Tenant, VmId};
 use crate::victim::Depth;
+
+/// The memory of the store and its Auth VM, in one epoch.
+pub(super) struct Version {
+    pub(super) store: MemoryCopy,
+    pub(super) vm: Ciphertext,
+    /// The same VM under the same memory key, while it waited for its head.
+    pub(super) vm_when_booted: Ciphertext,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Damage {
@@ -115,10 +127,16 @@ impl Damage {
         Box::new(toggle)
     }
 
-    pub(super) fn inflict(self, subject: &Subject, rng: &mut StdRng) -> Result<()> {
-        let Subject { store, host, .. } = subject;
-        let now = &subject.versions[0];
-        let earlier = &subject.versions[rng.random_range(1..subject.versions.len())].store;
+    /// `versions` has the current one, and then at least one earlier.
+    pub(super) fn inflict(
+        self,
+        store: &Store,
+        host: &LabHost,
+        versions: &VecDeque<Version>,
+        rng: &mut StdRng,
+    ) -> Result<()> {
+        let now = &versions[0];
+        let earlier = &versions[rng.random_range(1..versions.len())].store;
         match self {
             Self::BitFlipped => store.danger_tamper(|map, _| at_a_block(map, rng, flip_a_bit)),
             Self::BlockGarbled => store.danger_tamper(|map, _| at_a_block(map, rng, garble)),
@@ -141,7 +159,7 @@ impl Damage {
             }),
             Self::OldLeaseGarbled => {
                 earlier.put_back(store);
-                Self::LeaseGarbled.inflict(subject, rng)?;
+                Self::LeaseGarbled.inflict(store, host, versions, rng)?;
             }
             Self::TenureGarbled => store.danger_tamper(|_, now| garble_a_word(tenure(now), rng)),
             Self::TenureReplayed => {

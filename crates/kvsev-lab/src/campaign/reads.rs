@@ -8,7 +8,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use super::workload::{Bytes, Model, Pairs, apply, judge};
+use super::workload::{Bytes, Model, Pairs, apply, judge, judge_scan};
 
 type Pair = (Bytes, Bytes);
 
@@ -119,19 +119,6 @@ impl Read {
 
 fn turned<S, D>(scan: Scan<S, D>, reverse: bool) -> Scan<S, D> {
     if reverse { scan.rev() } else { scan }
-}
-
-/// Item by item, so that a later error cannot hide a wrong one.
-pub(super) fn judge_scan<T: PartialEq + std::fmt::Debug>(
-    mut found: impl Iterator<Item = Result<T, Error>>,
-    right: impl IntoIterator<Item = T>,
-) -> Result<bool> {
-    for right in right.into_iter().map(Some).chain([None]) {
-        if judge(found.next().transpose(), right)? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 /// Runs `read` in a transaction that has written, and aborts that, since a commit is slow.

@@ -9,28 +9,18 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use super::damage::Damage;
+use super::damage::{Damage, Version};
 use super::reads::Read;
 use super::watchers::Watchers;
-use super::workload::{Model, Written, apply, batch_of};
+use super::workload::{LATER_EPOCHS, Model, Written, apply, batch_of};
 use crate::copy::MemoryCopy;
 use crate::host::{LabHost, Launched};
-use crate::machine::{Ciphertext, Machine, Program};
+use crate::machine::{Machine, Program};
 use crate::victim::Leasing;
 
 /// One trial in so many writes under its damage. The others only read, which is much cheaper.
 const WRITES_EVERY: u32 = 16;
 const VERSIONS_KEPT: usize = 5;
-/// So many commits follow a new map, each with a view of the version before it.
-pub(super) const LATER_EPOCHS: usize = 2;
-
-/// The memory of the store and its Auth VM, in one epoch.
-pub(super) struct Version {
-    pub(super) store: MemoryCopy,
-    pub(super) vm: Ciphertext,
-    /// The same VM under the same memory key, while it waited for its head.
-    pub(super) vm_when_booted: Ciphertext,
-}
 
 #[derive(Default)]
 pub(super) struct Trial {
@@ -43,13 +33,13 @@ pub(super) struct Trial {
 }
 
 pub(super) struct Subject {
-    pub(super) store: Store,
-    pub(super) host: LabHost,
+    store: Store,
+    host: LabHost,
     leasing: Leasing,
     model: Model,
     watchers: Watchers,
     /// The current version, and then earlier ones. A trial has at least two.
-    pub(super) versions: VecDeque<Version>,
+    versions: VecDeque<Version>,
     launches: Receiver<Launched>,
 }
 
@@ -83,7 +73,7 @@ impl Subject {
                 counter.pass(lease.end.saturating_sub(counter.now().ticks));
             }
         };
-        damage.inflict(self, rng)?;
+        damage.inflict(&self.store, &self.host, &self.versions, rng)?;
         before_call(0);
         let mut trial = Trial::default();
         if writes {

@@ -9,10 +9,10 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use super::reads::judge_scan;
-
 /// About two thirds are present at a time, which makes a tree of three levels.
 const KEYS: usize = 64;
+/// So many commits follow a new map, each with a view of the version before it.
+pub(super) const LATER_EPOCHS: usize = 2;
 
 pub(super) type Bytes = Vec<u8>;
 pub(super) type Pairs = BTreeMap<Bytes, Bytes>;
@@ -41,6 +41,19 @@ pub(super) fn judge<T: PartialEq + Debug>(found: Result<T, Error>, right: T) -> 
         // A panic on one of the store's own threads shows as `Closed`.
         Err(error) => bail!("unexpected error: {error}"),
     }
+}
+
+/// Item by item, so that a later error cannot hide a wrong one.
+pub(super) fn judge_scan<T: PartialEq + Debug>(
+    mut found: impl Iterator<Item = Result<T, Error>>,
+    right: impl IntoIterator<Item = T>,
+) -> Result<bool> {
+    for right in right.into_iter().map(Some).chain([None]) {
+        if judge(found.next().transpose(), right)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Short ones lie in the leaf, longer ones enter it as a digest, and the longest lie apart.

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{MAX_KEY_LEN, MAX_RANGE_PROOF, MAX_VALUE_LEN};
+use crate::{MAX_KEY_LEN, MAX_VALUE_LEN};
 
 /// Stored memory is not what the map wrote: it was garbled or rolled back.
 ///
@@ -86,20 +86,4 @@ pub enum PrepareError {
     /// The map would need more than 2<sup>32</sup> − 1 slots.
     #[error("the map is full")]
     Full,
-}
-
-/// Why a range has no proof.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ProveRangeError {
-    /// The range runs through damaged memory.
-    #[error(transparent)]
-    Damage(#[from] Damage),
-    /// The range holds more than [`MAX_RANGE_PROOF`] allows. Prove it in parts.
-    #[error(
-        "one proof covers at most {} pairs and {} bytes of keys and values",
-        MAX_RANGE_PROOF.pairs,
-        MAX_RANGE_PROOF.bytes
-    )]
-    TooLarge,
 }

@@ -10,7 +10,7 @@ use crate::layout::MAX_INLINE_LEN;
 /// [`Import`](crate::Import).
 ///
 /// Nothing is checked on the way out. The pieces are worth something only once an import has
-/// hashed them to a trusted root. `docs/file-format.md` specifies them.
+/// hashed them to a trusted root. `docs/spec/files.md` specifies them.
 ///
 /// ```
 /// use kvsev_tree::{Export, Import, Map, Pinning, Write};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Map;
 use super::kept::Kept;
-use super::tree::Header;
+use super::layer::{Holders, Layer, which_stay};
 use super::update::Update;
 use super::version::Version;
 
@@ -25,36 +25,6 @@ impl Pin {
     /// Lets go. Returns whether that leaves its version with no pin of its kind.
     pub fn release(&mut self) -> bool {
         Arc::strong_count(&std::mem::take(&mut self.holder)) == 2
-    }
-}
-
-/// The pins of one version share these: those that are held to the limit, and those that are not.
-#[derive(Default)]
-struct Holders {
-    limited: Arc<()>,
-    unlimited: Arc<()>,
-}
-
-impl Holders {
-    fn needs_it(&self, is_within_limit: bool) -> bool {
-        let is_held = |holder| Arc::strong_count(holder) > 1;
-        is_held(&self.unlimited) || is_within_limit && is_held(&self.limited)
-    }
-}
-
-pub(super) struct Layer {
-    number: u64,
-    holders: Holders,
-    limit: usize,
-    pub(super) header: Header,
-    pub(super) kept: Kept,
-    /// The map as a clearing found it. No later layer concerns this one.
-    pub(super) cleared: Option<Box<Map>>,
-}
-
-impl Layer {
-    pub(super) fn memory_usage(&self) -> usize {
-        self.kept.memory_usage() + self.cleared.as_ref().map_or(0, |map| map.memory_usage())
     }
 }
 
@@ -107,18 +77,6 @@ impl Map {
         });
         history.number = history.number.wrapping_add(1);
     }
-}
-
-/// Whether each layer is held, and within its limit together with the later ones that are held.
-fn which_stay(layers: &[Layer]) -> Vec<bool> {
-    let (mut needed, mut stays) = (0_usize, vec![false; layers.len()]);
-    for (layer, stays) in layers.iter().zip(&mut stays).rev() {
-        let later = if layer.cleared.is_some() { 0 } else { needed };
-        let own = layer.holders.needs_it(true).then(|| layer.memory_usage());
-        needed = later.saturating_add(own.unwrap_or(0));
-        *stays = layer.holders.needs_it(needed <= layer.limit);
-    }
-    stays
 }
 
 #[cfg(feature = "danger-tamper")]

@@ -1,13 +1,11 @@
 //! Private copies of leaves, laid out as the padded messages that are hashed.
 
 use super::error::Fault;
-use super::hashed_value::append_and_hash;
 use super::memory::{detach, narrow, prefetch};
 use super::records::{Entry, Records};
 use super::sha::{self, Block};
 use super::tree::Row;
-use super::version::Version;
-use crate::layout::{LIVE_HEAD_LEN, MAX_INLINE_LEN, SENTINEL, domain};
+use crate::layout::{LIVE_HEAD_LEN, SENTINEL, domain};
 
 /// What a slot contributes to the tree.
 #[derive(Clone, Copy)]
@@ -125,37 +123,6 @@ impl<'a> Leaf<'a> {
     /// Whether this is the sentinel, or a live leaf whose key passes `test`.
     pub(super) fn is_sentinel_or(&self, test: impl FnOnce(&[u8]) -> bool) -> bool {
         matches!(self.content, Content::Sentinel) || self.key().is_some_and(test)
-    }
-}
-
-impl Pair<'_> {
-    /// The value of this checked copy of `slot`'s leaf.
-    #[inline]
-    pub(super) fn value(&self, from: Version<'_>, slot: u32) -> Result<Vec<u8>, Fault> {
-        if self.value_len <= MAX_INLINE_LEN {
-            return Ok(self.committed.to_vec());
-        }
-        let mut value = Vec::new();
-        self.append_value(from, slot, &mut value).map(|()| value)
-    }
-
-    /// Appends the value. A long one is copied now, and that copy is held against the leaf's digest.
-    pub(super) fn append_value(
-        &self,
-        from: Version<'_>,
-        slot: u32,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
-        if self.value_len <= MAX_INLINE_LEN {
-            out.extend_from_slice(self.committed);
-            return Ok(());
-        }
-        let stored = from.long_value(slot)?;
-        if append_and_hash(stored, out)[..] == *self.committed {
-            Ok(())
-        } else {
-            Err(Fault::Value)
-        }
     }
 }
 

@@ -5,7 +5,7 @@
 //!
 //! | Stored, and untrusted | Copied, then checked | Operations |
 //! |---|---|---|
-//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `kept`, `shelf`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `repack`, `scrub`; `hints` |
+//! | `records`, `tree`, `hash_index`, `order`, all in `memory`; `history`, `layer`, `kept`, `shelf`; read through `version` | `leaves`, `paths`, `present` | `locate`, `read`, `range`, `prove`; `plan`, `links`, `prepare`, `climb`, `update`; `export`, `import`, `repack`, `scrub`; `hints` |
 
 mod climb;
 mod error;
@@ -17,6 +17,7 @@ mod history;
 mod import;
 mod join;
 mod kept;
+mod layer;
 mod leaves;
 mod links;
 mod locate;
@@ -47,7 +48,7 @@ mod version;
 use std::fmt;
 
 use self::error::Fault;
-pub use self::error::{Damage, PrepareError, ProveRangeError};
+pub use self::error::{Damage, PrepareError};
 pub use self::export::Export;
 use self::hash_index::HashIndex;
 pub use self::hashed_value::HashedValue;
@@ -58,8 +59,9 @@ pub use self::import::{ExportCheck, Import, pairs_in};
 use self::leaves::{Content, Leaf, Leaves};
 use self::order::Order;
 pub use self::pieces::digest_in_lanes;
-pub use self::prepare::{Write, prepare_hashed};
-pub use self::prove::MAX_RANGE_PROOF;
+pub use self::plan::Write;
+pub use self::prepare::prepare_hashed;
+pub use self::prove::{MAX_RANGE_PROOF, ProveRangeError};
 pub use self::range::{Page, PageLimit, Reading};
 use self::records::Records;
 pub use self::repack::copy_page;

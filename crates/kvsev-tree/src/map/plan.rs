@@ -2,12 +2,21 @@
 
 use std::ops::Bound;
 
+use super::Map;
 use super::error::{Damage, Fault};
 use super::leaves::{Content, LeafId, Leaves};
 use super::locate::{Gap, Mode, Place};
 use super::tree::Header;
-use super::{Map, Write};
 use crate::layout::SENTINEL;
+
+/// One insert, overwrite or removal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Write<'a> {
+    /// The key to change.
+    pub key: &'a [u8],
+    /// Its new value. `None` removes the key, if it is there.
+    pub value: Option<&'a [u8]>,
+}
 
 /// The net effect of a batch. Its leaves are copies that have yet to be held against `header`.
 pub(super) struct Plan<'a> {

@@ -13,7 +13,7 @@ use super::links::{Link, Record, relink};
 use super::locate::with_retry;
 use super::memory::{AHEAD, narrow, prefetch};
 use super::order::{Arrival, fork};
-use super::plan::{Plan, Removal};
+use super::plan::{Plan, Removal, Write};
 use super::present::Present;
 use super::records::{Entry, LargeCell};
 use super::sha::{self, LANES};
@@ -21,15 +21,6 @@ use super::tree::{Header, Row};
 use super::update::{Change, Update};
 use crate::layout::{ARITY, Counts, LIVE_HEAD_LEN, MAX_INLINE_LEN, sha256};
 use crate::{MAX_KEY_LEN, MAX_VALUE_LEN, Root};
-
-/// One insert, overwrite or removal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Write<'a> {
-    /// The key to change.
-    pub key: &'a [u8],
-    /// Its new value. `None` removes the key, if it is there.
-    pub value: Option<&'a [u8]>,
-}
 
 impl Map {
     /// Works out the version that follows from `writes`, taken in order, and changes nothing.

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use super::error::{Damage, Fault, ProveRangeError};
+use super::error::{Damage, Fault};
 use super::leaves::{LeafId, Leaves};
 use super::locate::{Place, with_retry};
 use super::memory::narrow;
@@ -21,6 +21,22 @@ pub const MAX_RANGE_PROOF: PageLimit = PageLimit {
     pairs: 100_000,
     bytes: 64 << 20,
 };
+
+/// Why a range has no proof.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProveRangeError {
+    /// The range runs through damaged memory.
+    #[error(transparent)]
+    Damage(#[from] Damage),
+    /// The range holds more than [`MAX_RANGE_PROOF`] allows. Prove it in parts.
+    #[error(
+        "one proof covers at most {} pairs and {} bytes of keys and values",
+        MAX_RANGE_PROOF.pairs,
+        MAX_RANGE_PROOF.bytes
+    )]
+    TooLarge,
+}
 
 impl Map {
     /// A proof of what `key` holds, or that it is absent.

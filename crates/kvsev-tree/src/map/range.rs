@@ -262,4 +262,24 @@ impl Version<'_> {
             complete,
         })
     }
+
+    /// A hint at the last slot before `start`, which may be the sentinel.
+    ///
+    /// The map's indexes find that slot for as long as it keeps its link. After that, the layer in
+    /// which it lost the link does.
+    fn floor(self, start: Bound<&[u8]>, mode: Mode) -> Result<u32, Fault> {
+        let current = self.map.floor(&self.map.header()?, start, mode)?;
+        let Some(own) = self.layers.first() else {
+            return Ok(current);
+        };
+        let hints = self
+            .layers
+            .iter()
+            .filter_map(|it| it.kept.slots.floor(start));
+        let keyed = (hints.chain([current]))
+            .filter(|&slot| slot < own.header.counts.size)
+            .filter_map(|slot| Some((self.leaf(slot).ok()?.key()?, slot)));
+        let last = keyed.filter(|(key, _)| is_before(key, start)).max();
+        Ok(last.map_or(SENTINEL, |(_, slot)| slot))
+    }
 }

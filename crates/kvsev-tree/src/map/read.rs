@@ -1,9 +1,12 @@
 //! Reads of single keys.
 
+use std::ops::Bound::Included;
+
 use super::error::{Damage, Fault};
 use super::leaves::Leaves;
 use super::locate::{Located, Place, with_retry};
 use super::paths::Paths;
+use super::range::{PageLimit, Reading};
 use super::tree::Header;
 use super::{Map, Unconfirmed, Version};
 use crate::Root;
@@ -83,3 +86,21 @@ impl Map {
 }
 
 type Values = Vec<Option<Vec<u8>>>;
+
+impl Version<'_> {
+    /// The value of `key`. If `keys_only`, a present key's is empty.
+    pub fn get(self, key: &[u8], keys_only: bool) -> Result<Unconfirmed<Option<Vec<u8>>>, Damage> {
+        if self.layers.is_empty() {
+            if !keys_only {
+                return self.map.get(key);
+            } else if let Some(root) = self.map.if_present(key, |found| Some(found.root)) {
+                return Ok(Unconfirmed::about(key, Some(Vec::new()), root));
+            }
+        }
+        let (limit, reverse) = (PageLimit { pairs: 1, bytes: 0 }, false);
+        let reading = Reading { reverse, keys_only };
+        let (mut page, root) = self.read_page(Included(key), Included(key), limit, reading)?;
+        let value = page.pairs.pop().map(|(_, value)| value);
+        Ok(Unconfirmed::about(key, value, root))
+    }
+}

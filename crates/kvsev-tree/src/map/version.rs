@@ -1,15 +1,12 @@
 //! The stored bytes of one version of a map: the current one, or one that is pinned.
 
-use std::ops::Bound::{self, Included};
-
 use super::error::{Damage, Fault};
-use super::history::Layer;
-use super::leaves::Leaf;
-use super::locate::Mode;
-use super::range::{PageLimit, Reading};
+use super::hashed_value::append_and_hash;
+use super::layer::Layer;
+use super::leaves::{Leaf, Pair};
 use super::tree::{Header, Node};
 use super::{Map, Unconfirmed};
-use crate::layout::{SENTINEL, is_before};
+use crate::layout::MAX_INLINE_LEN;
 
 /// One version of a [`Map`], whose reads are checked as the map's own are.
 #[derive(Clone, Copy)]
@@ -27,22 +24,6 @@ impl<'a> From<&'a Map> for Version<'a> {
 }
 
 impl<'a> Version<'a> {
-    /// The value of `key`. If `keys_only`, a present key's is empty.
-    pub fn get(self, key: &[u8], keys_only: bool) -> Result<Unconfirmed<Option<Vec<u8>>>, Damage> {
-        if self.layers.is_empty() {
-            if !keys_only {
-                return self.map.get(key);
-            } else if let Some(root) = self.map.if_present(key, |found| Some(found.root)) {
-                return Ok(Unconfirmed::about(key, Some(Vec::new()), root));
-            }
-        }
-        let (limit, reverse) = (PageLimit { pairs: 1, bytes: 0 }, false);
-        let reading = Reading { reverse, keys_only };
-        let (mut page, root) = self.read_page(Included(key), Included(key), limit, reading)?;
-        let value = page.pairs.pop().map(|(_, value)| value);
-        Ok(Unconfirmed::about(key, value, root))
-    }
-
     /// The number of pairs.
     pub fn len(self) -> Result<Unconfirmed<u64>, Damage> {
         let header = self.header().map_err(Fault::anywhere)?;
@@ -83,24 +64,35 @@ impl<'a> Version<'a> {
             None => self.map.tree.copy(level, index, into),
         }
     }
+}
 
-    /// A hint at the last slot before `start`, which may be the sentinel.
-    ///
-    /// The map's indexes find that slot for as long as it keeps its link. After that, the layer in
-    /// which it lost the link does.
-    pub(super) fn floor(self, start: Bound<&[u8]>, mode: Mode) -> Result<u32, Fault> {
-        let current = self.map.floor(&self.map.header()?, start, mode)?;
-        let Some(own) = self.layers.first() else {
-            return Ok(current);
-        };
-        let hints = self
-            .layers
-            .iter()
-            .filter_map(|it| it.kept.slots.floor(start));
-        let keyed = (hints.chain([current]))
-            .filter(|&slot| slot < own.header.counts.size)
-            .filter_map(|slot| Some((self.leaf(slot).ok()?.key()?, slot)));
-        let last = keyed.filter(|(key, _)| is_before(key, start)).max();
-        Ok(last.map_or(SENTINEL, |(_, slot)| slot))
+impl Pair<'_> {
+    /// The value of this checked copy of `slot`'s leaf.
+    #[inline]
+    pub(super) fn value(&self, from: Version<'_>, slot: u32) -> Result<Vec<u8>, Fault> {
+        if self.value_len <= MAX_INLINE_LEN {
+            return Ok(self.committed.to_vec());
+        }
+        let mut value = Vec::new();
+        self.append_value(from, slot, &mut value).map(|()| value)
+    }
+
+    /// Appends the value. A long one is copied now, and that copy is held against the leaf's digest.
+    pub(super) fn append_value(
+        &self,
+        from: Version<'_>,
+        slot: u32,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        if self.value_len <= MAX_INLINE_LEN {
+            out.extend_from_slice(self.committed);
+            return Ok(());
+        }
+        let stored = from.long_value(slot)?;
+        if append_and_hash(stored, out)[..] == *self.committed {
+            Ok(())
+        } else {
+            Err(Fault::Value)
+        }
     }
 }

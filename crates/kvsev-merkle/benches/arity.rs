@@ -3,6 +3,9 @@
 //! The model does the map's work on nodes, with the map's own kernels: copy every node on the
 //! paths, pad it, hash all copies side by side and, for a write, hash them again level by level.
 //! Records and indexes cost the same at any arity, and are left out.
+//!
+//! Times are nanoseconds of thread CPU time for each slot, and the median of alternating rounds of
+//! uniformly random slots. A write includes checking the old path.
 
 mod common;
 #[allow(dead_code, unused_imports)]
@@ -11,13 +14,14 @@ mod sha;
 
 use std::hint::black_box;
 
+use common::sized;
 use memmap2::MmapMut;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-const SLOTS: usize = 1_000_001;
-const ROUNDS: usize = 9;
-const SLOTS_A_ROUND: usize = 20_000;
+const SLOTS: usize = sized(1_000_001, 1_001);
+const ROUNDS: usize = sized(9, 1);
+const SLOTS_A_ROUND: usize = sized(20_000, 50);
 /// Slots in a batch, and whether they are written.
 const WORKLOADS: [(usize, bool); 4] = [(1, false), (1_000, false), (1, true), (10_000, true)];
 
@@ -101,6 +105,7 @@ impl Tree {
 }
 
 fn main() {
+    common::warn_if_tiny();
     let mut trees = [
         Tree::new::<2, 2>(),
         Tree::new::<3, 2>(),

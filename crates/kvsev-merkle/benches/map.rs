@@ -7,16 +7,16 @@ mod common;
 
 use std::hint::black_box;
 
-use common::{cpu_ns_each, median};
+use common::{cpu_ns_each, median, sized};
 use kvsev_merkle::{Map, Root, Write};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use sha2::{Digest, Sha256};
 
-const PAIRS: u64 = 1_000_000;
+const PAIRS: u64 = sized(1_000_000, 400) as u64;
 const VALUE: &[u8] = &[7; 128];
-const BATCH: usize = 10_000;
-const ROUNDS: usize = 7;
+const BATCH: usize = sized(10_000, 100);
+const ROUNDS: usize = sized(7, 1);
 
 type Shape = fn(u64) -> Vec<u8>;
 
@@ -172,7 +172,11 @@ fn churn() {
 }
 
 fn large() {
-    for len in [64 << 10, 1 << 20, 64 << 20] {
+    for len in [
+        64 << 10,
+        sized(1 << 20, 96 << 10),
+        sized(64 << 20, 128 << 10),
+    ] {
         let (mut subject, value) = (Trusted::new(), vec![7; len]);
         let (mut writes, mut reads) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
@@ -186,6 +190,7 @@ fn large() {
 }
 
 fn main() {
+    common::warn_if_tiny();
     let named: Vec<_> = std::env::args()
         .skip(1)
         .filter(|arg| !arg.starts_with('-'))

@@ -2,6 +2,19 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// `full`, or in the dev profile `tiny`, which only shows that the benchmark runs.
+pub(crate) const fn sized(full: usize, tiny: usize) -> usize {
+    if cfg!(debug_assertions) { tiny } else { full }
+}
+
+pub(crate) fn warn_if_tiny() {
+    if cfg!(debug_assertions) {
+        println!(
+            "This is a debug build at a tiny size, so it measures nothing. Use `cargo bench`."
+        );
+    }
+}
+
 /// The CPU time that `work` takes, in nanoseconds for each of its `operations`.
 pub(crate) fn cpu_ns_each(operations: usize, work: impl FnOnce()) -> f64 {
     let start = thread_cpu_ns();

@@ -15,7 +15,12 @@
 //! }
 //! # Ok::<(), kvsev_lab::LabError>(())
 //! ```
-
+//!
+//! The KVSEV paper replays a tree with its root through SEV's debug commands. Here that replay is
+//! on the model's memory bus, and is the second attacker of [`what_stops_whom`]. The later ones go
+//! beyond the paper.
+//!
+#![doc = include_str!("../attacks.md")]
 #![forbid(unsafe_code)]
 
 mod attacks;

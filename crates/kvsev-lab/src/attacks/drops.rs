@@ -2,6 +2,8 @@
 //!
 //! The victim works in its cache, and so notices nothing until that is evicted. The control runs
 //! evict the same bytes, over a bus that drops none.
+//!
+//! The store's record of its head is not plain bytes, so one line stands for all of it.
 
 use anyhow::Result;
 use kvsev_tree::RegionKind;

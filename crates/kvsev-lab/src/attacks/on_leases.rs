@@ -1,4 +1,6 @@
 //! Attacks on one store's leases. Each is after a read that asks nobody and gives the old value.
+//!
+//! The attacker is granted single words, which is finer than a block.
 
 use anyhow::Context as _;
 use kvsev::Error;

@@ -1,4 +1,7 @@
 //! A host with an interposer, which copies code of its own over an Auth VM's.
+//!
+//! It has the SP move a page to a spare frame and back, and then moves another there while the
+//! writes are dropped. An Auth VM's page of parameters is not measured, so the code can lie there.
 
 use snp_abi::policy::GuestPolicy;
 

@@ -1,4 +1,6 @@
 //! Attacks on a view or a scan that was begun when the key had its new value.
+//!
+//! The lax view has no root of its own, and believes the history. It stands in for a lax scan too.
 
 use anyhow::Context as _;
 use kvsev::Store;

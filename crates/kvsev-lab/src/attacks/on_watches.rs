@@ -1,4 +1,6 @@
 //! Attacks on the changes that wait for a watch. Each is after a mirror that misses the new value.
+//!
+//! The lax watch checks no tag, and takes any later epoch.
 
 use anyhow::Context as _;
 

@@ -1,17 +1,20 @@
-//! `kvsev attack`, and the threat model that quotes it.
+//! `kvsev attack`, and the two pages that quote it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Output};
 
 use serde_json::Value;
 
-fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-fn threat_model() -> String {
-    fs::read_to_string(workspace().join("docs/threat-model.md")).unwrap()
+/// The threat model has the first table, and the lab's own page the other two.
+fn documented() -> String {
+    let lab = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = [("../../docs/threat-model.md", 1), ("attacks.md", 2)].map(|(page, tables)| {
+        let text = fs::read_to_string(lab.join(page)).unwrap();
+        assert_eq!(attacker_tables(&text).len(), tables, "{page}");
+        text
+    });
+    pages.join("\n")
 }
 
 fn attack(flags: &[&str]) -> Output {
@@ -38,8 +41,8 @@ fn attacker_tables(text: &str) -> Vec<Vec<Vec<&str>>> {
 }
 
 #[test]
-fn the_printed_tables_are_those_of_the_threat_model() {
-    let (printed, documented) = (printed(&[]), threat_model());
+fn the_printed_tables_are_those_of_the_threat_model_and_the_labs_page() {
+    let (printed, documented) = (printed(&[]), documented());
     let tables = attacker_tables(&printed);
     assert_eq!(tables.len(), 3, "{printed}");
     assert_eq!(tables, attacker_tables(&documented), "{printed}");
@@ -49,7 +52,7 @@ fn the_printed_tables_are_those_of_the_threat_model() {
 #[test]
 fn json_has_the_same_outcomes_and_what_each_victim_said() {
     let json: Value = serde_json::from_str(&printed(&["--json"])).unwrap();
-    let documented = threat_model();
+    let documented = documented();
     let tables = attacker_tables(&documented);
 
     let attackers = json["attackers"].as_array().unwrap();

@@ -1,4 +1,13 @@
-"""Measures a primary and a standby on real etcd and SeaweedFS. docs/performance.md has the method."""
+"""Measures a primary and a standby on real etcd and SeaweedFS.
+
+It starts three etcd members, SeaweedFS and both servers on loopback, so `etcd` and `weed` must be
+on the PATH. Nothing has TLS. Values have 128 bytes, and each server has default settings but for
+-m. The load is `kvsev bench` at 256 connections, on up to 100,000 of the pairs. A figure is a
+median, with the least and the greatest. rows.py has each row's method.
+
+SeaweedFS answers from the same machine and does not sync each object, while a directory syncs each
+commit. A cloud's object store adds its own latency to every commit.
+"""
 
 import argparse
 import math
@@ -13,7 +22,11 @@ from sandbox import Failure, Sandbox
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("benches/run failover", description=__doc__)
+    parser = argparse.ArgumentParser(
+        "benches/run failover",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("rows", nargs="*", help=f"any of {', '.join(ROWS)}; all by default")
     add("--kvsev", type=Path, required=True, help="a program in place of a new build")

@@ -1,4 +1,20 @@
-"""One function for each target. Each yields the lines of a Markdown table."""
+"""One function for each target. Each yields the lines of a Markdown table.
+
+takeover: from the signal to the standby's first STORED, for a client that tries every 5 ms. Each
+signal is tried while idle, and under writes with one client that has stopped reading. The slowest
+try must meet the target. The new primary must have every pair, and the last write from before the
+signal.
+
+commits: writes alone, with no standby. A store in the bucket and one in a directory share the etcd,
+and take turns to go first.
+
+lag: the standby's own kvsev_standby_lag_seconds and kvsev_standby_lag_epochs, read every 50 ms
+under writes. Each third of the time gives its mean.
+
+requests: each server reaches the bucket through a relay that counts. There are writes on a fixed
+schedule, then reads, and then rest. The listings are the primary's audits, which go by the clock
+and not by reads, so the reads begin once the last write's audit is over.
+"""
 
 import random
 import signal

@@ -1,4 +1,8 @@
-"""What the server's processes hold, and whether that grows."""
+"""What the server's processes hold, and whether that grows.
+
+The server and any daemon are sampled throughout the soak. It fails if the median of the last
+quarter exceeds that of the second by more than SLACK.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""One client: its keys, its mix of commands, and the ways in which it hangs up."""
+"""One client: its keys, its mix of commands, and the ways in which it hangs up.
+
+The soak's clients drive a durable `kvsev serve` with pipelines of reads and writes in all three
+protocols. Values have from 10 bytes to 600 KB, and some expire. Each client compares every reply
+with a model of its own keys, and often hangs up: idle, or in the middle of a request, a commit or a
+reply. At the end the server is restarted, and every key is checked again. A wrong reply fails the
+soak, and so does growth, which census.py judges.
+"""
 
 from __future__ import annotations
 

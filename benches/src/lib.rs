@@ -1,7 +1,7 @@
 //! What the benchmarks share, and the measurement of KVSEV's speed [`targets`].
 //!
-//! `docs/performance.md` has the commands and the methods. A map that fails, or gives a wrong
-//! value, ends its measurement with a panic.
+//! `docs/performance.md` has the commands and the figures, and each row's method is on the function
+//! that measures it. A map that fails, or gives a wrong value, ends its measurement with a panic.
 
 #![deny(unsafe_code)]
 

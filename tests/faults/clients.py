@@ -1,4 +1,12 @@
-"""Clients of both servers, and the history of all that they asked and were told."""
+"""Clients of both servers, and the history of all that they asked and were told.
+
+They send gets, set, cas and delete on a few keys, with values that never repeat. A write that was
+refused must never take effect. One with no answer, or with "the write may or may not be applied",
+may take effect at any later time. Any other error fails the run.
+
+Each unknown write doubles the checker's work on its key. So after a few, or after some hundred
+operations, a key is only read, and a new one takes its place.
+"""
 
 import json
 import random

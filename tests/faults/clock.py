@@ -1,4 +1,13 @@
-"""Freezes a server with or without its clocks, and has the server itself say which it was."""
+"""Freezes a server with or without its clocks, and has the server itself say which it was.
+
+A preloaded library takes the length of the freeze off clock_gettime, and off the deadlines of timed
+futex waits. The primary's `uptime` must miss such a freeze, and show an ordinary one.
+
+The library cannot stop the CPU's counter, rustix's direct calls to the vDSO, or the kernel's own
+timers, so a sleep or a socket's timeout may end at the thaw. Leases and --witness-interval go by
+the first two. The run has neither, like any server with a witness and default settings on a machine
+without Secure TSC.
+"""
 
 import signal
 import struct

@@ -1,4 +1,11 @@
-"""The kinds of fault. Each is a context manager that takes the scene and some dice."""
+"""The kinds of fault. Each is a context manager that takes the scene and some dice.
+
+A kill or a freeze hits either server, etcd's leader, or S3, which is SeaweedFS's gateway, filer and
+volume server but not its master. A handover is SIGTERM to the primary, or a second start without
+--standby. A partition cuts either server from S3, from its clients, or from one etcd member or all;
+or two members from each other; or etcd's leader from its peers. A round has up to three faults at
+once.
+"""
 
 import signal
 from collections.abc import Callable

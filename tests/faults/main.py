@@ -1,4 +1,24 @@
-"""Drives clients through seeded faults, and checks their history. docs/testing.md has the method."""
+"""Drives clients through seeded faults, and checks their history.
+
+A cluster is a primary and a standby, with three etcd members and SeaweedFS, all on loopback. The
+run needs `etcd`, `weed`, Go, a C compiler and Python 3.11.
+
+    tests/faults/run                                      # each kind of fault once, as in CI
+    tests/faults/run --faults 500 --clusters 4 --seed 2   # the long run
+    tests/faults/run --control                            # a build without the fence must be caught
+
+Porcupine must find the clients' whole history linearizable, and a checker that runs out of time
+fails the run. scene.py says what else must hold. There must also have been enough takeovers,
+overlaps, answers, refusals and unknown outcomes for the run to mean something, and it prints each
+count.
+
+The seed fixes the faults, their order and their lengths, but not how the processes interleave. The
+logs, the faults' times and the histories stay in target/faults.
+
+The control is a build with kvsev-cli's feature `danger-unfenced`, in which a server that has made
+one swap believes its own last head, and ignores who wins the election. Porcupine must accept its
+history while nothing fails, and reject it after one freeze of the primary.
+"""
 
 import argparse
 import random
@@ -128,7 +148,11 @@ def run(args):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="tests/faults/run", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="tests/faults/run",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
         "--faults", type=int, default=len(KINDS), help="default: one of each kind"

@@ -1,4 +1,8 @@
-"""Loopback proxies between a cluster's parts, and partitions of them."""
+"""Loopback proxies between a cluster's parts, and partitions of them.
+
+Every connection goes through one. A partition resets it, or holds its bytes and delivers them late,
+or holds only those of one direction, so that a request takes effect and yet times out.
+"""
 
 import os
 import socket

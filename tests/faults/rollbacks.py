@@ -1,4 +1,9 @@
-"""The faults in which the bucket goes back to an earlier moment."""
+"""The faults in which the bucket goes back to an earlier moment.
+
+A rollback hides the newer objects and puts back the deleted ones: under both servers, under the
+standby alone, or with both dead. A server that has the data must heal the bucket, so that a fresh
+start reads it. Otherwise the rollback must be refused by name, until the objects are put back.
+"""
 
 import time
 from contextlib import contextmanager

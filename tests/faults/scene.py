@@ -1,4 +1,12 @@
-"""One cluster with its clients, and what must hold before and after each round of faults."""
+"""One cluster with its clients, and what must hold before and after each round of faults.
+
+- If a fault of the primary lasts, the standby acknowledges a write within 30 seconds. Just before
+  the old primary comes back, it is sent new requests over connections from before the fault.
+- Within 30 seconds of etcd and S3 being back, a write succeeds, and the other server is a standby.
+  No server exits by itself.
+- At the end both servers are killed, and a new one reads every key from the bucket alone. Those
+  reads are part of the history.
+"""
 
 import time
 from collections import Counter

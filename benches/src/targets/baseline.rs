@@ -42,6 +42,8 @@ const ROWS: [(Target, Load); 4] = [
 
 pub(super) const TARGETS: [Target; ROWS.len()] = super::row::targets_of(&ROWS);
 
+/// `mixed-*`, `writer` and `writers-64`: both commands run the same load on an embedded store, of a
+/// tenth of the pairs.
 pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     let baseline = session.options.baseline.clone();
     let baseline = baseline.context("--baseline must name that commit's kvsev")?;

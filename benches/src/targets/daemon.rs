@@ -23,6 +23,8 @@ pub(super) const RENEWALS: Target = at_least(
 /// So few that the tree's work does not hide the daemon's.
 const PAIRS: usize = 1000;
 
+/// `daemon-renewals`: single inserts into two small stores, each with its daemon on a Unix socket.
+/// One daemon is hardened, and the other is not.
 pub(super) fn renewals(session: &mut Session) -> anyhow::Result<()> {
     let hardened = HostDaemon::start(&session.options.kvsev, &[])?;
     let folder = TempDir::new()?;

@@ -31,6 +31,8 @@ pub(super) fn durable(session: &Session) -> anyhow::Result<(Builder, TempDir)> {
     Ok((builder.owner_key(OwnerKey::generate()?), directory))
 }
 
+/// `logged-commit`: a turn overwrites the store two and a half times, so that two snapshots run
+/// beside it. The files lie under `--disk`.
 pub(super) fn logged(session: &mut Session) -> anyhow::Result<()> {
     let (builder, _directory) = durable(session)?;
     let (store, workload) = (builder.create()?, Workload::new(session.pairs));
@@ -53,6 +55,8 @@ pub(super) fn logged(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// `open`, in one pass: `load` into a durable store, close it, and open it at its head, with the
+/// files still in the page cache.
 pub(super) fn open(session: &mut Session) -> anyhow::Result<()> {
     let (builder, _directory) = durable(session)?;
     let (store, mut workload) = (builder.clone().create()?, Workload::new(10 * session.pairs));

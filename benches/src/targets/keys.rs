@@ -109,6 +109,7 @@ impl Contender {
     }
 }
 
+/// `keys-*`: each figure is the worst ratio among inserts, gets, misses and overwrites.
 pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     for (target, shapes) in TARGETS.into_iter().zip(SHAPES) {
         if session.wants(&target) {

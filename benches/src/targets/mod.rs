@@ -1,4 +1,9 @@
 //! Every speed target, measured in one run and printed as one table.
+//!
+//! Unless a row says otherwise, a store has random 16-byte keys and 128-byte values, keys are
+//! chosen uniformly, the host is embedded, and writes are sealed. Nothing is pinned to a core, and
+//! times are by the wall clock. Each value that is read is compared with the one written. A figure
+//! is the median of the rounds' ratios, and its range is their least and greatest.
 
 mod baseline;
 mod daemon;

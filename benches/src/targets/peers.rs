@@ -43,6 +43,12 @@ const STORE: usize = 0;
 const TREE: usize = 1;
 const FIRST_PEER: usize = 3;
 
+/// `get`, `get-no-lease`, `get-many`, `commit` and `overwrite`, each against whichever peer is
+/// fastest at that job.
+///
+/// A peer's get makes a proof and checks it against a root that the caller keeps. Its write returns
+/// once there is a new root. No peer has anything like the Auth VM to pay for, nor syncs a disk.
+/// `HashMap` proves nothing, so it is shown but never counts as a peer.
 pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     let (rounds, turn) = (session.rounds, session.turn);
     let ours: [Box<dyn Subject>; 2] = [Box::<Tree>::default(), Box::new(HashMap::new())];

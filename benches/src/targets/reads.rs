@@ -164,6 +164,8 @@ impl Figure {
     }
 }
 
+/// `get-2` to `no-lease`. Futures share one tokio thread. Cores are the whole process's CPU time,
+/// with its guests', over the time that passes.
 pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     let rows = Vec::from_iter(ROWS.iter().filter(|(target, _)| session.wants(target)));
     let mut ways = Vec::new();

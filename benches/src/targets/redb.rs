@@ -1,4 +1,6 @@
 //! A durable store beside redb, which checks nothing against a root. Both sync each commit.
+//!
+//! redb has its defaults, and both lie on one disk.
 
 use super::Session;
 use super::row::{Target, published};

@@ -91,6 +91,7 @@ where
     Ok(start.elapsed())
 }
 
+/// `scan-reverse`: whole scans of the standard store, in each direction.
 pub(super) fn reverse(session: &mut Session) -> anyhow::Result<()> {
     let (rounds, turn, pairs) = (session.rounds, session.turn, session.pairs);
     let store = &session.shared()?.store;
@@ -104,6 +105,7 @@ pub(super) fn reverse(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// `scan-keys`: whole listings of the keys of two stores, one with large values and one with small.
 pub(super) fn keys(session: &mut Session) -> anyhow::Result<()> {
     let (len, stores) = (session.pairs / 100, [kvm_store()?, kvm_store()?]);
     for (store, value) in stores.iter().zip([vec![7; 1_000_000], vec![7; 100]]) {
@@ -170,6 +172,8 @@ fn commits_beside(
     })
 }
 
+/// `view-*` and `watch-*`: one writer overwrites, alone and then beside a view or the watchers,
+/// each of which has a thread.
 pub(super) fn beside(session: &mut Session) -> anyhow::Result<()> {
     for (target, row @ (_, len)) in COMMITS {
         if !session.wants(&target) {

@@ -45,6 +45,12 @@ pub(super) const LOADS: [Target; 2] = [
 ];
 const READ_SHARES: [u8; 3] = [100, 90, 10];
 
+/// `server-*` and `memcaslap-*`, on the same two servers.
+///
+/// One thread of `kvsev bench`'s generator drives the former. memcaslap reads only keys that it
+/// wrote itself, far fewer than the store holds, and its writes insert. `server-memory` is the
+/// growth of each server's resident memory, shortly after its pairs were stored. For
+/// `server-projected`, the Auth VMs are in a daemon with `--project-hardware-timing`.
 pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     let [
         memory,
@@ -111,6 +117,8 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// `server-load*`: a new server for each turn, and one connection that sends every `set` without
+/// waiting.
 pub(super) fn load(session: &mut Session) -> anyhow::Result<()> {
     let empty = Setup {
         workers: 1,

@@ -34,6 +34,8 @@ const LONGEST_MIXED_VALUE: usize = 600;
 /// A reader that never paused would take a core from the commits that it is compared with.
 const READER_PAUSE: Duration = Duration::from_micros(200);
 
+/// `memory` and `memory-churn`: the growth of the process's resident memory, in one pass. The
+/// rewrites have sizes from 0 to 600 bytes.
 pub(super) fn memory(session: &mut Session) -> anyhow::Result<()> {
     let resident = || {
         let stats = memory_stats::memory_stats().context("cannot read the resident size")?;
@@ -64,6 +66,8 @@ pub(super) fn memory(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// `growth`, in one pass: a reader's longest get while commits of inserts fill the store, over the
+/// median commit.
 pub(super) fn growth(session: &mut Session) -> anyhow::Result<()> {
     let (store, workload) = (kvm_store()?, Workload::new(10 * session.pairs));
     store.insert("watched", "value")?;
@@ -108,6 +112,7 @@ fn milliseconds_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
+/// `get-40x`: both stores are alive at once, and take turns.
 pub(super) fn forty_times(session: &mut Session) -> anyhow::Result<()> {
     let (rounds, turn, start) = (session.rounds, session.turn, Instant::now());
     let mut large = Filled::new(40 * session.pairs)?;

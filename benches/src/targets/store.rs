@@ -34,6 +34,7 @@ pub(super) const LARGE: [Target; 2] = [
     ),
 ];
 
+/// `idle`: the process's CPU time over two turns, one turn after a burst of writes and reads.
 pub(super) fn idle(session: &mut Session) -> anyhow::Result<()> {
     let (rounds, turn) = (session.rounds, session.turn);
     let Filled { store, workload } = session.shared()?;
@@ -50,6 +51,8 @@ pub(super) fn idle(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// `renewals`: single inserts, against one thread that creates a VM with the Auth VM's memory size,
+/// runs one instruction and destroys it.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(super) fn renewals(session: &mut Session) -> anyhow::Result<()> {
     let (rounds, turn) = (session.rounds, session.turn);
@@ -78,6 +81,7 @@ pub(super) fn renewals(_: &mut Session) -> anyhow::Result<()> {
     anyhow::bail!("this row needs KVM on x86-64 Linux")
 }
 
+/// `threads`: `get_many` on two threads, against one.
 pub(super) fn threads(session: &mut Session) -> anyhow::Result<()> {
     const BATCH: usize = 1000;
     let (rounds, turn) = (session.rounds, session.turn);
@@ -93,6 +97,7 @@ pub(super) fn threads(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// `large-write` and `large-read`: one value, against `Sha256::digest` of the same bytes.
 pub(super) fn large_values(session: &mut Session) -> anyhow::Result<()> {
     let (store, mut value) = (kvm_store()?, vec![7_u8; 64 * session.pairs]);
     let times = race(session.rounds, session.turn, 3, |contender, count| {

@@ -43,6 +43,8 @@ fn many(store: &TieredStore, pairs: &[Pair]) -> anyhow::Result<bool> {
     Ok(found.iter().map(Option::as_deref).eq(expected))
 }
 
+/// `tiered-get`, on the same pairs as the store. A second table adds a file in the page cache,
+/// `get_many`, and the 99th percentile of calls that are timed one by one.
 pub(super) fn gets(session: &mut Session) -> anyhow::Result<()> {
     let (rounds, turn, capacity) = (session.rounds, session.turn, 256 * session.pairs as u64);
     let Filled { store, workload } = session.shared()?;

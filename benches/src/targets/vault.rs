@@ -1,4 +1,6 @@
 //! The vault, beside the same cipher outside it.
+//!
+//! A vault on KVM seals in place. "Outside" is the same cipher crate in this process.
 
 use std::hint::black_box;
 use std::sync::Arc;

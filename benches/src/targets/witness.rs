@@ -40,6 +40,8 @@ pub(super) const TARGETS: [Target; 8] = [
     ),
 ];
 
+/// `witness-*`: the load of `kvsev bench`. There is no TLS, which would add a handshake to each
+/// exchange.
 pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     let etcd = EtcdMember::start(&session.options.disk)?;
     let witnessed = |name| anyhow::Ok(Store::builder().witness(Arc::new(etcd.witness(name)?)));

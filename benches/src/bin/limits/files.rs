@@ -39,6 +39,7 @@ fn filled(case: &mut Case, part: impl Fn(usize) -> String, end: &str) -> Result<
     Ok(path)
 }
 
+/// Inspects hex below notes and blank lines.
 fn report_file(case: &mut Case) -> Result<()> {
     let report = format!("02{}", "00".repeat(1183));
     let notes_then_blanks = |n| if n < 100 { "#\n" } else { "\n" }.into();
@@ -76,12 +77,14 @@ fn pem() -> Result<String> {
     Ok(rcgen::generate_simple_self_signed([])?.cert.pem())
 }
 
+/// Reads certificates.
 fn pem_file(case: &mut Case) -> Result<()> {
     let pem = pem()?;
     let path = filled(case, |_| pem.clone(), "")?;
     Ok(files::read(path, files::certificates).map(drop)?)
 }
 
+/// Reads floors.
 fn policy_file(case: &mut Case) -> Result<()> {
     let floor = |n| format!("[[floor]]\nproduct='Genoa'\nmitigations={n}\n");
     let path = filled(case, floor, "")?;
@@ -122,6 +125,7 @@ fn signing_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ED25519)?)
 }
 
+/// Reads one certificate of many extensions over and over.
 fn certificate(case: &mut Case) -> Result<()> {
     let key = signing_key()?;
     let path = exact(case, 10, |parts, padding| {
@@ -134,6 +138,7 @@ fn certificate(case: &mut Case) -> Result<()> {
     (0..32).try_for_each(|_| Ok(files::read(&path, files::certificates).map(drop)?))
 }
 
+/// Reads serial numbers.
 fn revocation_list(case: &mut Case) -> Result<()> {
     let issuer = Issuer::new(CertificateParams::default(), signing_key()?);
     let day = |day| rcgen::date_time_ymd(2025, 1, day);
@@ -157,6 +162,7 @@ fn revocation_list(case: &mut Case) -> Result<()> {
     Ok(files::read(path, files::crls).map(drop)?)
 }
 
+/// Parses a report's certificates.
 fn certificates(case: &mut Case) -> Result<()> {
     let sp = SoftSp::new();
     let chains = sp.certificates().iter().cycle().take(case.size);
@@ -164,6 +170,7 @@ fn certificates(case: &mut Case) -> Result<()> {
     Ok(Evidence::new([0; 1184], chains).map(drop)?)
 }
 
+/// Reads a certificate table.
 fn table(case: &mut Case) -> Result<()> {
     let empty_entry = [&[1; 16][..], &[0; 8]].concat();
     let table = [empty_entry.repeat(case.size), vec![0; 24]].concat();
@@ -171,6 +178,7 @@ fn table(case: &mut Case) -> Result<()> {
     Ok(files::table(&table).map(drop)?)
 }
 
+/// Reads a folder of certificates.
 fn folder(case: &mut Case) -> Result<()> {
     let pem = pem()?;
     (0..case.size).try_for_each(|n| fs::write(case.path(&format!("{n}.pem")), &pem))?;

@@ -1,4 +1,19 @@
-//! Tries each stated limit under a cap on memory and time. `docs/limits.md` explains the method.
+//! Tries each stated limit under a cap on memory and time.
+//!
+//! Past a limit must come a quick refusal, and below it cost must grow in step with size. So each
+//! trial runs at a quarter of its limit, at the limit, one past it and at four times it. Where
+//! there is no limit, it runs at the first two sizes only. Each run is a process of its own, under
+//! caps of 60 s of CPU time, 300 s in all, and the trial's private memory (`RLIMIT_DATA`). A trial
+//! fails if:
+//!
+//! - it meets a cap, or a size up to the limit is refused;
+//! - the full size costs over 8 times the CPU time or the memory of a quarter;
+//! - a larger size does not get the expected error, or costs over twice as much as the full size.
+//!
+//! Both comparisons allow 50 ms and 8 MiB more. A cell is milliseconds of CPU time / MiB by which
+//! resident memory rose at its peak. Where a trial starts commands, it adds their time and the peak
+//! of the largest. The figures show growth, and not speed. All trials together need 8 GiB of free
+//! memory.
 
 mod files;
 mod meter;

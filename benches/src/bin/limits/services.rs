@@ -108,6 +108,7 @@ fn set(key: &str, len: usize) -> impl Read + use<> {
     (text(format!("set {key} 0 0 {len}\r\n")).chain(data)).chain(&b"\r\n"[..])
 }
 
+/// `set` and `get`.
 fn item_key(case: &mut Case) -> Result<()> {
     let key = "k".repeat(case.size);
     let requests = set(&key, 1).chain(text(format!("get {key}\r\n")));
@@ -117,12 +118,14 @@ fn item_key(case: &mut Case) -> Result<()> {
 /// What memcached counts for an item with a key of one byte, beside its value.
 const ITEM_OVERHEAD: usize = 60;
 
+/// `set` and `get` under `-I 1024m`.
 fn item(case: &mut Case) -> Result<()> {
     let len = case.size - ITEM_OVERHEAD;
     let requests = set("k", len).chain(&b"get k\r\n"[..]);
     served(case, "-m 4096 -I 1024m", requests, len)
 }
 
+/// One `get` of distinct keys.
 fn get_line(case: &mut Case) -> Result<()> {
     // A child's peak of memory begins at its parent's, so the line stays on disk.
     let mut file = BufWriter::new(File::create(case.path("keys"))?);
@@ -133,6 +136,7 @@ fn get_line(case: &mut Case) -> Result<()> {
     served(case, "-m 64", line, "END\r\n".len())
 }
 
+/// One `get` that names the same key over and over.
 fn get_repeats(case: &mut Case) -> Result<()> {
     let line = text(format!("get{}\r\n", " k".repeat(case.size)));
     served(case, "-m 64", set("k", 1).chain(line), 16 * case.size)
@@ -145,6 +149,7 @@ fn pipeline(case: &mut Case) -> Result<()> {
     served(case, "-m 4", requests, 12 * case.size)
 }
 
+/// Asks for large replies, and begins to read them only later.
 fn unread(case: &mut Case) -> Result<()> {
     let _server = Service::on_socket(case, "serve -s socket")?;
     let mut stream = connect(case)?;
@@ -156,6 +161,7 @@ fn unread(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+/// Holds them all, after a `get` on each.
 fn connections(case: &mut Case) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, 4096, 4096)?;
     let _server = Service::on_socket(case, "serve -s socket")?;
@@ -170,6 +176,7 @@ fn free_address() -> io::Result<SocketAddr> {
     TcpListener::bind("127.0.0.1:0")?.local_addr()
 }
 
+/// Asks for `/health`.
 fn http_request(case: &mut Case) -> Result<()> {
     let address = free_address()?;
     let words = format!("serve -s socket --metrics {address}");
@@ -186,6 +193,8 @@ fn http_request(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+/// `kvsev set` and `kvsev get`. The client does not know `-I`, so it sends the value before it
+/// hears a refusal.
 fn attested_item(case: &mut Case) -> Result<()> {
     let tls = rcgen::generate_simple_self_signed([])?;
     let pem = tls.cert.pem() + &tls.signing_key.serialize_pem();
@@ -224,14 +233,17 @@ fn hold<T>(case: &mut Case, make: impl Fn(&RemoteHost, &LaunchSpec) -> Result<T>
     held.collect::<Result<Vec<_>>>().map(drop)
 }
 
+/// Holds one client's guests.
 fn guests(case: &mut Case) -> Result<()> {
     hold(case, |host, spec| Ok(host.launch(spec)?))
 }
 
+/// Holds one client's pools.
 fn pools(case: &mut Case) -> Result<()> {
     hold(case, |host, spec| Ok(host.pool(spec)?))
 }
 
+/// Holds one peer's clients.
 fn clients(case: &mut Case) -> Result<()> {
     // The one that `hold` connects is a client too.
     case.size -= 1;

@@ -62,12 +62,14 @@ fn key(case: &mut Case) -> Result<()> {
     store.range(..).try_for_each(|pair| Ok(pair.map(drop)?))
 }
 
+/// Writes and reads one value.
 fn value(case: &mut Case) -> Result<()> {
     let store = started(case)?;
     store.insert("k", vec![0; case.size])?;
     ensure_len(store.get("k")?, case.size)
 }
 
+/// Writes one value, closes the store, opens it and reads.
 fn durable_value(case: &mut Case) -> Result<()> {
     let builder = Store::builder().simulated().directory(case.path("data"));
     let builder = builder.owner_key(OwnerKey::generate()?);
@@ -85,11 +87,14 @@ fn filling(size: usize, extra: usize, zeros: &[u8]) -> impl Iterator<Item = ([u8
     keys(count).zip(lens.map(|len| &zeros[..len]))
 }
 
+/// Commits values of 1 MiB. The limit counts each write's key, its value and 9 bytes.
 fn batch(case: &mut Case) -> Result<()> {
     let (store, zeros) = (started(case)?, vec![0; MIB]);
     Ok(store.commit(filling(case.size, 8 + 9, &zeros).collect())?)
 }
 
+/// Inserts in one batch, and removes in another. Small writes take far more memory than the batch's
+/// limit counts.
 fn batch_writes(case: &mut Case) -> Result<()> {
     let (store, mut removals) = (started(case)?, Batch::new());
     store.commit(keys(case.size).map(|key| (key, key)).collect())?;
@@ -97,6 +102,7 @@ fn batch_writes(case: &mut Case) -> Result<()> {
     Ok(store.commit(removals)?)
 }
 
+/// Reads, writes and reads each key.
 fn transaction(case: &mut Case) -> Result<()> {
     started(case)?.transaction(|tx| {
         keys(case.size).try_for_each(|key| {
@@ -117,6 +123,7 @@ fn loaded<V: AsRef<[u8]>>(
     Ok(store)
 }
 
+/// Reads every key in one call.
 fn get_many(case: &mut Case) -> Result<()> {
     let store = loaded(case, keys(case.size).map(|key| (key, key)))?;
     let found = store.get_many(&Vec::from_iter(keys(case.size)))?;
@@ -140,14 +147,18 @@ fn queue_all(case: &mut Case, value: &[u8]) -> Result<()> {
     (queued?.into_iter()).try_for_each(|write| Ok(block_on(write)?))
 }
 
+/// Queues small writes for one round.
 fn futures(case: &mut Case) -> Result<()> {
     queue_all(case, b"v")
 }
 
+/// Queues large writes. The limit leaves out the futures that their caller holds, and what their
+/// round will take to commit.
 fn queue(case: &mut Case) -> Result<()> {
     queue_all(case, &vec![0; MIB])
 }
 
+/// Writes and reads a typed value.
 fn nesting(case: &mut Case) -> Result<()> {
     #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
     struct Nest(Vec<Nest>);
@@ -166,10 +177,12 @@ fn prove_all(store: &Store) -> Result<()> {
     Ok(())
 }
 
+/// Proves and checks a range.
 fn range_pairs(case: &mut Case) -> Result<()> {
     prove_all(&loaded(case, keys(case.size).map(|key| (key, key)))?)
 }
 
+/// The same, with values of 1 MiB.
 fn range_bytes(case: &mut Case) -> Result<()> {
     prove_all(&loaded(case, filling(case.size, 8, &vec![0; MIB]))?)
 }
@@ -178,6 +191,7 @@ fn pin(store: &Store) -> Result<[u8; 32]> {
     store.software_sp_pin().context("no software SP")
 }
 
+/// Writes a value, makes a receipt, and runs `verify-receipt`.
 fn receipt_value(case: &mut Case) -> Result<()> {
     let store = started(case)?;
     store.insert("k", vec![0; case.size])?;
@@ -192,6 +206,7 @@ fn receipt_value(case: &mut Case) -> Result<()> {
     Case::finish(&mut case.kvsev(&words))
 }
 
+/// Continues a head from so many epochs ago.
 fn receipt_heads(case: &mut Case) -> Result<()> {
     let store = Store::simulated()?;
     let first = store.head()?;
@@ -209,6 +224,7 @@ fn tiered(case: &mut Case, capacity: usize) -> Result<TieredStore> {
     Ok(TieredStore::with_store_index(started(case)?, tier)?)
 }
 
+/// Writes and reads one value.
 fn tiered_value(case: &mut Case) -> Result<()> {
     let store = tiered(case, 8 * GIB)?;
     store.insert("k", vec![0; case.size])?;
@@ -216,6 +232,8 @@ fn tiered_value(case: &mut Case) -> Result<()> {
 }
 
 /// The tier has room for its header, and for just so many values with their tags.
+///
+/// It is filled, half is removed, and the rest is compacted.
 fn tier(case: &mut Case) -> Result<()> {
     let store = tiered(case, 4096 + 65_536 * (4096 + 16))?;
     store.load(keys(case.size).map(|key| (key, [0; 4096])))?;
@@ -229,6 +247,7 @@ fn vault(case: &mut Case) -> Result<Vault> {
     Ok(vault?)
 }
 
+/// Generates and uses each key.
 fn vault_keys(case: &mut Case) -> Result<()> {
     let vault = vault(case)?;
     let keys = (0..case.size).map(|_| vault.generate(Algorithm::HmacSha256));
@@ -236,6 +255,7 @@ fn vault_keys(case: &mut Case) -> Result<()> {
     (keys.iter()).try_for_each(|key| Ok(key.verify_mac(b"m", &key.mac(b"m")?)?))
 }
 
+/// Seals and opens one message over and over.
 fn vault_data(case: &mut Case) -> Result<()> {
     let key = vault(case)?.generate(Algorithm::Aes256Gcm)?;
     let mut data = vec![0; case.size];

@@ -11,6 +11,8 @@ use kvsev_benches::servers::Timing;
 use crate::Options;
 use crate::experiment::{Findings, host, rate, store_on};
 
+/// The host keeps a fixed number of successors booted. The rate is the lasting one, after those are
+/// used up.
 pub(crate) fn pool_size(options: &Options, timing: Timing) -> anyhow::Result<Findings> {
     const DEPTHS: [usize; 5] = [0, 1, 4, 16, 64];
     let labels = [
@@ -40,6 +42,8 @@ pub(crate) fn pool_size(options: &Options, timing: Timing) -> anyhow::Result<Fin
     Ok(findings)
 }
 
+/// Threads that each insert one pair at a time. For "off" they hold a lock, so that no two writes
+/// share a renewal.
 pub(crate) fn group_commit(options: &Options, timing: Timing) -> anyhow::Result<Findings> {
     const WRITERS: [u64; 3] = [1, 8, 64];
     let store = store_on(host(timing).kvm()?)?;

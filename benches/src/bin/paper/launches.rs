@@ -25,6 +25,8 @@ fn padded_image(len: usize) -> anyhow::Result<Vec<u8>> {
     Ok(image)
 }
 
+/// The Auth VM's image, padded with zeros, is launched, booted and retired. The paper times only
+/// the launch commands, and compares with Linux, which does not fit our guests.
 pub(crate) fn image_size(options: &Options, timing: Timing) -> anyhow::Result<Findings> {
     // A guest has at most 2 MiB, so no Linux fits.
     let sizes = [
@@ -63,6 +65,9 @@ pub(crate) fn image_size(options: &Options, timing: Timing) -> anyhow::Result<Fi
     Ok(findings)
 }
 
+/// Renewals one after another with no pool, and the median of each step. The paper's request for a
+/// VM and its identification count as "hand over", and its launch is the inverse of its rate of
+/// launches.
 pub(crate) fn renewal_steps(options: &Options, timing: Timing) -> anyhow::Result<Findings> {
     let mut line = Line::start(host(timing).kvm()?)?;
     let mut steps = STEPS.map(|_| Samples::default());

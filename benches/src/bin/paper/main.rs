@@ -1,6 +1,10 @@
 //! The evaluation of the paper that KVSEV follows, done again.
 //!
 //! The paper's figures are those in the text of its section 5, from an EPYC 7262 with SEV.
+//!
+//! They were taken with four threads and at least 10M pairs, so set its trends and ratios beside
+//! ours, and not its times. Each `projected-` experiment repeats its namesake with the software SP
+//! slowed to hardware's timings. The comparison with ShieldStore is left out, since it needs SGX.
 
 #![forbid(unsafe_code)]
 

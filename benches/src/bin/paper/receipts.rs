@@ -24,6 +24,9 @@ const THREADS: [u64; 2] = [1, 4];
 /// So few may wait that the rate is one that the checker keeps up with.
 const BACKLOG: usize = 16;
 
+/// Each thread alternates a write and a read with a receipt, which it checks itself or queues for
+/// one other thread. The paper moves the check of each renewal's report to the background, but our
+/// renewals have no report.
 pub(crate) fn checking(options: &Options, timing: Timing) -> anyhow::Result<Findings> {
     let store = store_on(host(timing).kvm()?)?;
     let mut workload = Workload::new(options.pairs as usize / 10);

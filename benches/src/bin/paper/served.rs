@@ -1,4 +1,7 @@
 //! The server beside memcached, with a client on the same machine, as in the paper's main setup.
+//!
+//! The connections are not pipelined. Unless it is what varies, each server has one worker and
+//! 128-byte values. A slowdown is against memcached.
 
 use kvsev_bench::{Keys, Load, figure};
 use kvsev_benches::servers::{Server, Setup, Timing, throughputs};

@@ -1,4 +1,8 @@
 //! LDK's own tests, which `build.rs` finds.
+//!
+//! They cover reads, writes, removals and lists, two nodes' monitors through payments and a forced
+//! close, migration, and pages. LDK's other tests of its stores look at their files or private
+//! state, and are not run.
 
 use std::panic::AssertUnwindSafe;
 

@@ -11,6 +11,17 @@
 //! ```
 //!
 //! Each bucket has a thread and a runtime of its own, so its caller needs none.
+//!
+//! # Deadlines and limits
+//!
+//! A request to S3 is retried for 2.5 seconds. Any request has 5 seconds in all, and one more for
+//! each 256 KiB. After that a store's write is `NotApplied`, even if its record did arrive. Reads
+//! go on, since they ask nothing of the bucket.
+//!
+//! A prefix holds at most 2<sup>23</sup> objects, which must be listed within 30 minutes. Any reply
+//! from S3 but an object's bytes has at most 8 MiB.
+//!
+//! This is tested with SeaweedFS and with directories. **Amazon's S3 has not been tried.**
 
 #![forbid(unsafe_code)]
 
@@ -49,7 +60,18 @@ pub enum ConfigError {
 
 /// The bucket at `s3://BUCKET/PREFIX` or `file:///PATH`. Nothing is sent until it is used.
 ///
-/// S3's region, endpoint and credentials come from the environment, as [`AmazonS3Builder::from_env`] has it.
+/// S3's settings come from the environment, as [`AmazonS3Builder::from_env`] has it: `AWS_REGION`,
+/// `AWS_ENDPOINT_URL`, `AWS_ALLOW_HTTP`, and `AWS_ACCESS_KEY_ID` with `AWS_SECRET_ACCESS_KEY`.
+/// Without a key it takes a web identity, a container's role or the instance's. It reads no
+/// `~/.aws`. The service must honour `If-None-Match`.
+///
+/// A directory, such as a shared mount, needs hard links. Each object in it is synced.
+///
+/// ```
+/// let bucket = kvsev_bucket::open("file:///mnt/shared/orders")?;
+/// let builder = kvsev::Store::builder().bucket(bucket);
+/// # Ok::<(), kvsev_bucket::ConfigError>(())
+/// ```
 pub fn open(url: &str) -> Result<Arc<dyn Bucket>, ConfigError> {
     open_with(url, AmazonS3Builder::from_env())
 }
@@ -96,6 +118,15 @@ pub fn open_with(url: &str, s3: AmazonS3Builder) -> Result<Arc<dyn Bucket>, Conf
 /// The objects under `prefix` in any other store, such as Azure's or Google's. Errors call it `name`.
 ///
 /// The store must have [`PutMode::Create`](object_store::PutMode::Create), and what it acknowledges must last.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use kvsev_bucket::object_store::memory::InMemory;
+///
+/// let bucket = kvsev_bucket::of(Arc::new(InMemory::new()), "orders".into(), "a test's bucket")?;
+/// # Ok::<(), kvsev_bucket::ConfigError>(())
+/// ```
 pub fn of(
     store: Arc<dyn ObjectStore>,
     prefix: Path,

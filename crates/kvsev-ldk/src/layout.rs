@@ -1,4 +1,4 @@
-//! The store's keys for LDK's names. `docs/ldk.md` specifies them.
+//! The store's keys for LDK's names. `docs/spec/files.md` specifies them.
 //!
 //! The proof of a range covers the pairs on either side of it. So the tables sort as index, order,
 //! sequence and values, and no listing has a value for its neighbour.

@@ -14,6 +14,17 @@ use crate::{reads, writes};
 ///
 /// A write, and a removal that is not lazy, is done once it is sealed, whatever the store's
 /// [`Acknowledge`](kvsev::Acknowledge). The futures need no particular runtime.
+///
+/// Writes and removals take effect in the order of their calls, even if their futures are polled in
+/// another or dropped, and those that wait together share a renewal. The store's alarm callback
+/// must leave them to another thread, as it must any write. A lazy removal is queued and returns at
+/// once: a read may still find the key, and a crash or a failure may leave it. On a full disk,
+/// removals go through.
+///
+/// A page has up to [`PAGE_KEYS`](crate::PAGE_KEYS) keys, with the newest first. An overwrite keeps
+/// a key's place, and a key that is removed and written again is new. A token never expires, and
+/// outlives its key and the process. Each page is read from the latest version, at a cost that does
+/// not grow with the namespace. No listing reads a value.
 #[derive(Clone, Debug)]
 pub struct LdkStore {
     store: Store,
@@ -30,6 +41,8 @@ impl LdkStore {
     }
 
     /// Takes the keys of `store` that begin with `prefix` and a `/`. LDK's rules for keys apply to it.
+    ///
+    /// So one store can hold a second node, or other data.
     pub fn with_prefix(store: Store, prefix: &str) -> Result<Self, Error> {
         check_name(prefix)?;
         Ok(Self {

@@ -1,4 +1,4 @@
-"""Checks KVSEV proofs with hashlib alone, as docs/proof-format.md specifies them.
+"""Checks KVSEV proofs with hashlib alone, as docs/spec/proofs.md specifies them.
 
 As a program, it reads one question a line and prints one verdict a line:
 

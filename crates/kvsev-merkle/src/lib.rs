@@ -25,7 +25,36 @@
 //! ```
 //!
 //! A root depends on the batches that led to it, and not only on the pairs: the same batches in
-//! the same order always give the same root. `docs/proof-format.md` specifies every hash and proof.
+//! the same order always give the same root. `docs/spec/proofs.md` specifies every hash and proof.
+//!
+//! # Ranges
+//!
+//! A range is read a page at a time, or proved whole for someone who has only the root.
+//!
+//! ```
+//! # #[cfg(feature = "map")] {
+//! use std::ops::Bound::{Excluded, Unbounded};
+//!
+//! use kvsev_merkle::{Map, PageLimit, RangeProof, Write};
+//!
+//! let mut map = Map::new();
+//! let update = map.prepare(&[b"a", b"b", b"c"].map(|key| Write { key, value: Some(b"1") }))?;
+//! assert_eq!(update.old_root(), Map::empty_root());
+//! let trusted = update.new_root();
+//! map.apply(update);
+//!
+//! let (start, end) = (Excluded(&b"a"[..]), Unbounded);
+//! let page = map.range(start, end, PageLimit { pairs: 10, bytes: 4096 })?.confirm(&trusted)?;
+//! assert!(page.complete && page.pairs.len() == 2);
+//!
+//! let sent = map.prove_range(start, end)?.confirm(&trusted)?.encode();
+//! assert_eq!(RangeProof::decode(&sent)?.verify(&trusted, start, end)?.len(), 2);
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A proof of a range or of an absence reveals the neighbouring keys, and their values if those
+//! have at most 256 bytes.
 //!
 //! # After damage
 //!
@@ -34,6 +63,13 @@
 //! a present key, but for the rare one that the hash index had no room for. Nothing repairs the
 //! ordered index: where it is damaged, absent keys, inserts, removals, the starts of ranges and the
 //! ends of reverse ones are found by following up to 1,024 links, and give `Damage` beyond that.
+//!
+//! # The paper
+//!
+//! This is the tree of the KVSEV paper (You and others, SoCC 2023), which here also proves misses
+//! and ranges. The paper guards nodes with a reserved register while it computes a root. Rust
+//! reserves none, so one copy of each node feeds both the old root and the new, and that copy is
+//! trusted like the stack.
 //!
 //! # Features
 //!

@@ -64,6 +64,8 @@ impl Checker {
     }
 
     /// Checks that `receipt` answers a request for `key` with `nonce`. Dates are judged at `now`.
+    ///
+    /// For an old receipt, pass the day on which you got it, which leaves out later bulletins.
     pub fn check<'a>(
         &self,
         receipt: &'a Receipt,

@@ -101,6 +101,9 @@ pub enum Refusal {
 
 impl Refusal {
     /// A stable name for the check, for output.
+    ///
+    /// It is `key`, `nonce`, `host-data`, `owner`, `signature`, `history`, `proof`, `store`,
+    /// `certificates`, `attestation`, `rollback`, `fork` or `too-far-ahead`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Certificates(_) => "certificates",

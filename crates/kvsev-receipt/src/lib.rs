@@ -22,7 +22,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! `docs/receipts.md` specifies the format, and says what a receipt does and does not show.
+//! The checker needs the store's id from its owner, and without SEV-SNP the pin of the software
+//! Secure Processor. `docs/spec/proofs.md` specifies the format.
+//!
+//! # What a receipt shows
+//!
+//! After your nonce was drawn, a line of Auth VMs with the expected measurement, started by this
+//! store's owner, held this head. Under that head, the key had this value. It does not show:
+//!
+//! - **That the value is still current**, or that it was right to write it.
+//! - **That no other history exists.** The owner can start a new line at any head, which is how a
+//!   store recovers, and a host that keeps an old Auth VM alive keeps an old head signable. Pass
+//!   the last head to [`Checker::seen`], and compare heads with other readers. A new line shows in
+//!   [`Head::line`].
+//! - **That no interposer took the signing key**, unless your policy demands PAGE_SWAP_DISABLE.
+//! - **That the owner is honest.** The report is the line's first, and it is the store that attests
+//!   each later Auth VM. So an owner who also runs the host could have the signing key handed to
+//!   something else.
+//! - **That an Auth VM held the heads of earlier lines.** The current line's first head names them,
+//!   on the owner's word.
+//! - **Anything, under a test root, to someone who distrusts the host.** Whoever runs a software
+//!   Secure Processor can forge its reports. Where the witness stands alone, that is the store's
+//!   own process.
+//!
+//! A receipt reveals the chip's id, the number of pairs, and the roots of the earlier heads.
+//!
+//! # The paper
+//!
+//! The KVSEV paper has a report's REPORT_DATA name each operation. The Secure Processor makes
+//! reports slowly and one at a time, so here REPORT_DATA holds a key, which signs the head and the
+//! request.
 
 #![forbid(unsafe_code)]
 

@@ -10,6 +10,8 @@ use std::{fmt, io};
 pub enum Error {
     /// The key's value was changed, rolled back or cut off in the tier. Other keys still work, and
     /// this one can be written or removed.
+    ///
+    /// The tier's [`Stats`](crate::Stats) count it. The store's alarm does not ring.
     #[error("integrity failure: the tier does not hold the key's value")]
     #[non_exhaustive]
     Damaged {
@@ -17,9 +19,15 @@ pub enum Error {
         key: Vec<u8>,
     },
     /// The value does not fit into the tier's capacity. Reads and removals still work.
+    ///
+    /// An overwrite needs room for both values, and the last few percent may lie in holes too small
+    /// to use.
     #[error("the tier is full")]
     Full,
     /// The system could not read, write or sync the tier, or had no memory for the index.
+    ///
+    /// That includes a full disk, and a durable store's tier that has lost its name. After a failed
+    /// sync, every write to the tier fails until it is opened again.
     #[error(transparent)]
     Io(#[from] io::Error),
     /// A key or a value is over its limit, which is that of [`kvsev::Store`].

@@ -63,7 +63,11 @@ impl TieredStore {
     /// store is durable so is the map: open both again, and it holds every acknowledged write. This
     /// call reads the whole index, to learn which space is free.
     ///
-    /// A durable store records its first tier, and from then on takes no other.
+    /// A durable store records its first tier, and from then on takes no other. A store in a bucket
+    /// can have none, since a tier is a file on one machine.
+    ///
+    /// A durable write syncs the tier before its commit, and writers that wait together share that
+    /// sync. Values share disk sectors, so a power cut must not alter the bytes beside a write.
     pub fn with_store_index(index: Store, tier: Tier) -> Result<Self, OpenError> {
         let index = SealedIndex::new(index);
         let tier = index.take(tier)?;
@@ -116,6 +120,11 @@ impl TieredStore {
     /// assert_eq!(copy.get("photo")?.unwrap(), [7; 4096]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// The new tier is a sparse file with a new id, so a copy and its original refuse each other's.
+    /// A backup that the first release wrote holds only the index: restore it with
+    /// [`kvsev::Builder::restore`], and open it beside [a copy of its
+    /// tier](Tier#a-tier-of-the-first-release).
     pub fn restore(
         index: &Builder,
         backup: impl AsRef<Path>,
@@ -137,6 +146,9 @@ impl TieredStore {
     }
 
     /// The value of `key`.
+    ///
+    /// A read holds no lock while it copies. If its bytes do not decrypt, it reads once more while
+    /// no writer can free them, so a race with a write or a move is never an error.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>, Error> {
         self.0.shared.get(checked(key.as_ref())?)
     }
@@ -201,7 +213,9 @@ impl TieredStore {
     /// Moves values into the holes below them, and gives the end of the tier back to the system.
     ///
     /// Other threads read and write meanwhile. This also happens by itself, on a thread of its own,
-    /// once the tier is more than half holes.
+    /// once the tier is more than half holes and they are over 8 MiB, and in a write that finds
+    /// enough free bytes but only in small holes. Holes of 64 KiB or more go back to the system
+    /// too. A damaged value stays where it is.
     pub fn compact(&self) -> Result<(), Error> {
         self.0.shared.compact()
     }
@@ -210,6 +224,9 @@ impl TieredStore {
     /// returns its head. The index's own [`Store::backup`] does the same.
     ///
     /// Reads and writes go on meanwhile, but the space that they free comes back only at the end.
+    ///
+    /// It holds every live value, and fails if one of them is damaged. The index's own backup and
+    /// scrub fail while it is open without its tier.
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<Head, Error> {
         match &self.0.shared.index {
             Index::Plain(_) => Err(BadInput::NoDirectory.into()),
@@ -220,6 +237,11 @@ impl TieredStore {
     /// Checks the index as [`Store::scrub`] does, and reads every value in the tier.
     ///
     /// The plain index does not keep whole keys, so it counts damaged values as other damage.
+    ///
+    /// For a durable map it also finds what would fail the next opening while reads still work, and
+    /// reports that as a damaged file. [`Store::repair`] writes a damaged header anew. A file that
+    /// was removed, moved or replaced takes no more values: rename it back, or take a
+    /// [`backup`](Self::backup) before the process ends, which reads the file that is open.
     pub fn scrub(&self) -> Result<Scrub, Error> {
         let Shared { index, tier, .. } = &*self.0.shared;
         let index = match index {

@@ -14,6 +14,13 @@ pub const MAX_VALUE_LEN: usize = 1 << 30;
 pub(crate) const MAX_INLINE_LEN: u32 = 256;
 
 pub(crate) const VERSION: u8 = 1;
+
+/// The children of a node.
+///
+/// A node is one domain byte and its children, and SHA-256 pads it with at least 9 bytes more. An
+/// odd number of children leaves room for those in the last block, while an even number pays a
+/// whole block for them. Five beats every smaller arity in time and memory. Seven is about as fast,
+/// but its proofs are a third larger. `cargo bench -p kvsev-merkle --bench arity` compares them.
 pub(crate) const ARITY: u32 = 5;
 
 /// The sentinel's slot. As a link it means "none", since nothing precedes the sentinel.

@@ -1,6 +1,6 @@
 //! The protocol of attested connections.
 
-#![expect(missing_docs, reason = "docs/client.md specifies each message")]
+#![expect(missing_docs, reason = "docs/spec/attested.md specifies each message")]
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! Writes receipts as `docs/receipts.md` specifies them, without the crate's encoder.
+//! Writes receipts as `docs/spec/proofs.md` specifies them, without the crate's encoder.
 
 use std::time::SystemTime;
 

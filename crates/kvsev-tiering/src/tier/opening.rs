@@ -30,6 +30,33 @@ const MAX_CAPACITY: u64 = 256 << 40;
 ///
 /// Nothing is created or changed until an index takes it. That refuses whatever holds anything but
 /// the index's own tier, or a tier that an index in memory has left.
+///
+/// # Which files an index takes
+///
+/// A refused opening leaves the file as it was. A durable store records the random id of its first
+/// tier, and takes no other.
+///
+/// | The file | An index with no tier yet | One that has a tier |
+/// |---|---|---|
+/// | Missing or empty | Begins a tier | [`OpenError::Missing`] |
+/// | A tier that no durable store has recorded | Uses it again | `Missing` |
+/// | A durable store's tier | [`OpenError::OtherStore`], unless it was this store's | Opens its own; otherwise `OtherStore` |
+/// | Anything else, zeros included | [`OpenError::NotATier`] | `NotATier` |
+///
+/// Copies of a directory share their tier's id, so each commit also stamps the header. A stamp that
+/// is not among the heads that the store remembers means that a copy has used the tier, which is
+/// [`OpenError::Overtaken`]. An earlier stamp is that of an old copy of the tier, or follows a
+/// crash. The opening then reads up to 511 of the index's values. It gives [`OpenError::Outdated`]
+/// if the file ends before the last value, or if more than one of those, and more than one in 64,
+/// is not there.
+///
+/// # A tier of the first release
+///
+/// It bears its store's id, which every copy of that store has too. The first copy to open it
+/// adopts it under a new id, after reading such a sample, and the others then get `OtherStore`.
+/// **Open the original before a restored copy, and give the copy a copy of the tier.** Adopting
+/// takes a snapshot of the index. If the disk has no room for that, the tier is served as it is,
+/// and adopted at a later opening.
 pub struct Tier {
     /// It comes first, so that it acts while the file is still locked.
     undo: Undo,
@@ -46,6 +73,10 @@ pub struct Tier {
 impl Tier {
     /// The file or block device at `path`, which may grow to `capacity` bytes. If a new tier's file
     /// is missing, it is created with mode 0600.
+    ///
+    /// It is locked while it is open, and read with `pread`. Nothing beyond the capacity is written
+    /// or cut off. A device never counts as empty, so its first use takes
+    /// [`danger_format`](Self::danger_format).
     pub fn file(path: impl AsRef<Path>, capacity: u64) -> Result<Self, OpenError> {
         let tier = Self::at(path.as_ref(), capacity, true)?;
         if let (None, Some(path)) = (&tier.file, &tier.path) {
@@ -58,6 +89,9 @@ impl Tier {
     /// New shared memory of `capacity` bytes, which is read without system calls.
     ///
     /// Its values go with the process, so a durable index refuses it.
+    ///
+    /// It is for Linux only, and has huge pages where the kernel gives them. Inside a confidential
+    /// VM it is still the guest's own memory.
     #[cfg(target_os = "linux")]
     pub fn shared_memory(capacity: u64) -> Result<Self, OpenError> {
         use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
@@ -75,6 +109,8 @@ impl Tier {
     ///
     /// A memfd of that size with `F_SEAL_SHRINK` is mapped. Anything else could be truncated under a
     /// mapping, and is read with system calls.
+    ///
+    /// Nothing is mapped under strict overcommit either, so no access raises `SIGBUS`.
     pub fn from_file(file: File, capacity: u64) -> Result<Self, OpenError> {
         let file = Locked::new(file)?;
         let found = look_into(&file)?;
@@ -84,7 +120,9 @@ impl Tier {
     /// Begins a new tier here unless the index's own is found. **Whatever the file holds is
     /// overwritten, but for the index's values. Those that it lacks read as [`Error::Damaged`].**
     ///
-    /// This is for a block device's first use, and for going on after a tier is lost.
+    /// This is for a block device's first use, and for going on after a tier or its header is lost,
+    /// or after [`OpenError::Overtaken`] or [`OpenError::Outdated`]. A tier of the first release is
+    /// then adopted without a sample, and keeps the values that are left.
     #[must_use]
     pub fn danger_format(mut self) -> Self {
         self.may_format = true;

@@ -61,10 +61,10 @@ mod evidence;
 pub mod files;
 #[cfg(feature = "kds")]
 pub mod kds;
+mod names;
 mod pki;
 mod policy;
 mod profile;
-mod refusal;
 mod show;
 mod source;
 mod verifier;
@@ -72,12 +72,11 @@ mod vtpm;
 
 pub use bulletins::{Bulletin, Shortfall};
 pub use checklist::{Check, Checklist, Finding, Outcome};
-pub use error::InputError;
+pub use error::{InputError, VerifyError};
 pub use evidence::Evidence;
 pub use pki::Crl;
 pub use policy::{Danger, Floor, Policy};
 pub use profile::Profile;
-pub use refusal::VerifyError;
 pub use snp_abi::policy::{GuestPolicy, PlatformInfo};
 pub use snp_abi::report::{FirmwareVersion, Report, SigningKey};
 pub use snp_abi::tcb::{Product, Tcb};

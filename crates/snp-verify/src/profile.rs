@@ -1,9 +1,6 @@
 //! The three starting points of a policy.
 
 use std::fmt;
-use std::str::FromStr;
-
-use crate::{InputError, show};
 
 /// A starting point for a [`Policy`](crate::Policy).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +17,7 @@ pub enum Profile {
 }
 
 impl Profile {
-    const fn name(self) -> &'static str {
+    pub(crate) const fn name(self) -> &'static str {
         match self {
             Self::Baseline => "baseline",
             Self::Standard => "standard",
@@ -32,19 +29,5 @@ impl Profile {
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl FromStr for Profile {
-    type Err = InputError;
-
-    fn from_str(name: &str) -> Result<Self, InputError> {
-        [Self::Baseline, Self::Standard, Self::Strict]
-            .into_iter()
-            .find(|profile| profile.name().eq_ignore_ascii_case(name.trim()))
-            .ok_or_else(|| InputError::WrongKind {
-                expected: "baseline, standard or strict",
-                found: show::quoted(name),
-            })
     }
 }

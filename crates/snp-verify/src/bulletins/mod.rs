@@ -4,14 +4,13 @@ mod table;
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::str::FromStr;
 use std::time::SystemTime;
 
 use snp_abi::report::Report;
 use snp_abi::tcb::{Product, RawTcb};
 
 use self::table::{PARTS, ROWS, Row};
-use crate::{InputError, Profile, show};
+use crate::{Profile, show};
 
 /// One of AMD's security bulletins that this crate knows. It prints and parses as `AMD-SB-3020`.
 ///
@@ -62,21 +61,6 @@ impl fmt::Display for Bulletin {
 impl fmt::Debug for Bulletin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-impl FromStr for Bulletin {
-    type Err = InputError;
-
-    fn from_str(name: &str) -> Result<Self, InputError> {
-        let is_named = |known: &Self| known.to_string().eq_ignore_ascii_case(name.trim());
-        Self::all().find(is_named).ok_or_else(|| {
-            let (name, known) = (show::quoted(name), show::joined(Self::all(), ", "));
-            InputError::WrongKind {
-                expected: "a bulletin of the table",
-                found: format!("{name}; the table has {known}"),
-            }
-        })
     }
 }
 

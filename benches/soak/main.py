@@ -1,4 +1,4 @@
-"""Soaks a durable `kvsev serve` on KVM. docs/limits.md explains the method."""
+"""Soaks a durable `kvsev serve` on KVM. client.py and census.py say what it demands."""
 
 from __future__ import annotations
 

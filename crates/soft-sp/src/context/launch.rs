@@ -75,7 +75,7 @@ impl Context {
     /// Returns the REPORT_ID of `agent`, if it may serve a guest with this policy.
     fn check_agent(&self, policy: GuestPolicy, agent: &Self) -> Result<[u8; 32], Status> {
         require(
-            std::ptr::eq(self.platform(), agent.platform()),
+            std::sync::Arc::ptr_eq(self.platform(), agent.platform()),
             Status::InvalidGuest,
         )?;
         let agent = &agent.guest()?.identity;

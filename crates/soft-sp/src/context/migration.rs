@@ -87,7 +87,7 @@ impl Context {
         self.platform().queue.run(timing::OTHER);
         let own_id = self.guest_in(GuestState::Running)?.identity.report_id;
         require(
-            std::ptr::eq(self.platform(), other.platform()),
+            std::sync::Arc::ptr_eq(self.platform(), other.platform()),
             Status::InvalidGuest,
         )?;
         Ok(own_id)

@@ -10,7 +10,12 @@ class Build:
         command = ["cargo", "build", "--quiet", "--locked", "--workspace", "--lib"]
         # An example brings in the features of the tests' dependencies.
         command += ["--example=evidence", "--example=own_payload"]
-        command += ["--bin=kvsev", "--bin=kvsev-lab", "--bin=kvsev-example-vmm"]
+        command += [
+            "--bin=kvsev",
+            "--bin=kvsev-lab",
+            "--bin=kvsev-example-vmm",
+            "--bin=bank",
+        ]
         output = subprocess.check_output(
             [*command, "--message-format=json-render-diagnostics"], text=True
         )

@@ -20,8 +20,27 @@ from session import Failure, run
 
 COMMIT = "14082f9"
 HERE = Path(__file__).parent
-# The release's manual has users depend on neither.
-INTERNAL = ("crates/auth-protocol/", "crates/kvsev-bench/")
+# These sources' examples are of internal crates, or of items that the release hid.
+NOT_SHOWN = (
+    "crates/auth-protocol/",
+    "crates/kvsev-bench/",
+    "crates/kvsev-merkle/src/map/export.rs",
+    "crates/kvsev/src/write/transaction.rs",
+    "crates/snp-verify/src/files/tidy.rs",
+)
+# The changelog's breaks, each with a pattern in the examples and what its upgrade step makes of that.
+UPGRADES = [
+    (
+        "`Builder::build` and `kvsev serve` never create a store.",
+        r"(?s)(\.directory\(.*?)\.build\(\)",
+        r"\1.create()",
+    ),
+    (
+        "Hold none of your witness's locks across a call on the store.",
+        r"assert_eq!\((witness.0.lock.*), (store.head\(\)\?)\)",
+        r"assert_eq!(\2, \1)",
+    ),
+]
 
 
 def git(*words: str) -> str:
@@ -45,6 +64,11 @@ def typed(block: Block) -> str:
     return "".join(re.findall(r"^\w*\$ +(.*\n)", block.text, re.MULTILINE))
 
 
+def breaks(words: str) -> None:
+    if words not in Path("CHANGELOG.md").read_text(encoding="utf-8"):
+        raise Failure(f"the changelog does not list this break: {words}")
+
+
 class Manual:
     def __init__(self) -> None:
         self.blocks = {
@@ -52,15 +76,16 @@ class Manual:
             for name, page in files(".md").items()
             for number, block in enumerate(blocks(page), 1)
         }
-        self.unused = {key for key, it in self.blocks.items() if it.language != "text"}
+        self.unused = {
+            key for key, it in self.blocks.items() if it.language not in ("", "text")
+        }
 
     def fill(self, template: str) -> str:
         return re.sub(r"(?m)^ *@(.*)\n", lambda it: self.expand(it[1]), template)
 
     def expand(self, line: str) -> str:
         if words := re.fullmatch(r"breaks (.*)", line):
-            if words[1] not in Path("CHANGELOG.md").read_text(encoding="utf-8"):
-                raise Failure(f"the changelog does not list this break: {words[1]}")
+            breaks(words[1])
             return ""
         if keys := re.fullmatch(r"omits (.*?): .*", line):
             self.unused -= set(keys[1].split())
@@ -81,15 +106,18 @@ def doctests(text: str) -> str:
 
 
 def rustdoc_examples() -> str:
-    sources = (
-        text for name, text in files(".rs").items() if not name.startswith(INTERNAL)
-    )
-    comments = (re.findall(r"(?m)^ *//[/!] ?(.*\n)", text) for text in sources)
-    return "".join(
-        example
-        for lines in comments
-        for example in re.findall(r"(?ms)^```.*?^```\n", "".join(lines))
-    )
+    examples = []
+    for name, text in files(".rs").items():
+        if not name.startswith(NOT_SHOWN):
+            comments = "".join(re.findall(r"(?m)^ *//[/!] ?(.*\n)", text))
+            comments = comments.replace(
+                '!("../', f'!("{Path(name).resolve().parent.parent}/'
+            )
+            examples += re.findall(r"(?ms)^```.*?^```\n", comments)
+    for words, old, new in UPGRADES:
+        breaks(words)
+        examples = [re.sub(old, new, it, count=1) for it in examples]
+    return "".join(examples)
 
 
 def keeps_its_files() -> None:

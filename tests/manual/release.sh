@@ -5,7 +5,7 @@
 @omits deployment#2 deployment#3 deployment#4 deployment#5 snp#1: they need SEV-SNP hardware
 @omits deployment#1 deployment#8 deployment#9: they install the systemd unit, which has tests of its own
 @omits host#2 vault#5 CONTRIBUTING#1 fuzzing#1 limits#1 limits#2 performance#1 performance#2: they are for maintainers
-@omits proof-format#1 protocol#1 runbook#1 server#4 snp#2 vault#2: they run the project's own tests
+@omits proof-format#2 protocol#1 runbook#1 server#4 snp#2 vault#2: they run the project's own tests
 
 mount -t tmpfs none /var/lib
 mount -t tmpfs none /mnt

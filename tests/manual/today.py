@@ -49,7 +49,7 @@ def commands(block: Block) -> str:
         return f"{printed} >{name[1]}"
     if block.language == "rust":
         return f"{printed} | build program -Dwarnings -\n./program"
-    if block.language not in ("text", "mermaid"):
+    if block.language not in ("", "text", "mermaid"):
         raise Failure(f"nothing runs this block:\n{block.text}")
     return ""
 

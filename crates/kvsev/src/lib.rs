@@ -27,7 +27,7 @@
 //! [`Builder::bucket`] its machine. Keys have up to [`MAX_KEY_LEN`] bytes and values up to [`MAX_VALUE_LEN`]; both may be empty.
 //!
 //! [`Builder::build`] has the rules by which a store's files are judged, and [`Builder::witness`] what a
-//! witness changes. [`Store::receipt`] shows a value to someone who does not trust this process.
+//! witness changes. [`Store::receipt`] shows a value to someone else.
 //!
 //! # Features
 //!

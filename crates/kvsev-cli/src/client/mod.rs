@@ -55,6 +55,8 @@ struct SessionArgs {
     #[arg(long, value_name = "FILE", help_heading = STORE)]
     auth_vm_crl: Vec<PathBuf>,
     /// Also accept an Auth VM under the test root with this SHA-256. No hardware vouches for it
+    ///
+    /// The server logs it. Without a daemon it is new at each start, except that for a store in a bucket it follows from the owner key.
     #[arg(long, value_name = "HEX", value_parser = files::hex::<32>, help_heading = STORE)]
     danger_auth_vm_root_sha256: Option<[u8; 32]>,
     /// Where stores and heads are remembered [default: ~/.local/state/kvsev]

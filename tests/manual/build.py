@@ -27,10 +27,14 @@ class Build:
         self.programs = self.target / "debug"
 
     def rustc_flags(self) -> list[str]:
-        """Lets a program use each of our libraries, and each that one of them names."""
+        """Lets a program use our public libraries and others' that we name, with the tests' features."""
         members = set(self.metadata["workspace_members"])
         nodes = [it for it in self.metadata["resolve"]["nodes"] if it["id"] in members]
-        named = members.union(*(node["dependencies"] for node in nodes))
+        named = members.union(*(node["dependencies"] for node in nodes)) - {
+            package["id"]
+            for package in self.metadata["packages"]
+            if (package["description"] or "").startswith("Internal to KVSEV:")
+        }
         flags, libraries = [f"-Ldependency={self.programs}/deps"], []
         for message in self.messages:
             flags += [f"-L{path}" for path in message.get("linked_paths", [])]

@@ -4,6 +4,7 @@ It needs Linux, KVM, the right to make namespaces, and the programs that .ci/ins
 """
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -38,6 +39,8 @@ def main() -> None:
     checks = {str(guide): partial(follow, guide, build) for guide in guides}
     if release.is_at_hand():
         checks |= release.checks(build)
+    elif os.environ.get("CI") == "true":
+        sys.exit(f"CI needs a clone that has {release.COMMIT}.")
     else:
         print(
             f"NOT RUN: the release's manual, since this clone lacks {release.COMMIT}."

@@ -123,20 +123,29 @@ def rustdoc_examples() -> str:
 def keeps_its_files() -> None:
     """The tests open these, so they must stay as the release wrote them."""
     if changed := git(
-        "diff", "--name-only", "--diff-filter=MD", COMMIT, "--", "*/fixtures/*"
+        "diff",
+        "--name-only",
+        "-M100%",
+        "--diff-filter=MD",
+        COMMIT,
+        "--",
+        "*/fixtures/*",
     ):
         raise Failure(f"these have changed:\n{changed}")
 
 
+def flags(listing: str) -> set[tuple[str, str]]:
+    """Each command with each of its long and short flags, and with none."""
+    lines = re.findall(r"(?m)^(kvsev(?: \w[\w-]*)?)((?: -[\w-]+)*)", listing)
+    return {
+        (command, flag) for command, names in lines for flag in ["", *names.split()]
+    }
+
+
 def keeps_its_flags() -> None:
-    changelog = Path("CHANGELOG.md").read_text(encoding="utf-8")
-    flags = partial(re.findall, r"(?m)^(kvsev [\w-]+) (--[\w-]+)")
     today = flags(Path("api/command.txt").read_text(encoding="utf-8"))
-    gone = set(flags(git("show", f"{COMMIT}:api/command.txt"))) - set(today)
-    if unlisted := [
-        it for it in gone if not re.search(f"`{it[1]}` (is|are) gone", changelog)
-    ]:
-        raise Failure(f"the changelog does not list the end of {unlisted}")
+    for command, flag in flags(git("show", f"{COMMIT}:api/command.txt")) - today:
+        breaks(f"`{flag or command}` are gone")
 
 
 def checks(build: Build) -> dict[str, Callable[[], object]]:

@@ -58,11 +58,15 @@ try_readme() {
     @README#1 | cargo run --release -- => kvsev | cargo test --workspace => :
     # .ci/installs installs it.
     @README#3 | cargo install => :
+    complete -p kvsev
     @performance#3 | kvsev bench => kvsev bench --seconds 0.05 --pairs 100 | kvsev bench --seconds 0.05 --pairs 100 --memcached => kvsev serve -p 11311; kvsev bench --seconds 0.05 --pairs 100 --memcached
 }
 
 try_server() {
-    @server#1
+    {
+        @server#1
+    } >replies
+    grep hello replies
     stop
     certificate server.key server.pem
     cp server.pem clients.pem

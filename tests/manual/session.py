@@ -20,6 +20,7 @@ START = """
 set -Eeuo pipefail
 trap 'echo "FAILED: $BASH_COMMAND" >&2' ERR
 ip link set lo up
+[ ! -e /dev/log ] || mount --bind /dev/null /dev/log
 build() { rustc --edition 2024 "${rustc_flags[@]}" -o "$@"; }
 """
 

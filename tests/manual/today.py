@@ -35,6 +35,8 @@ def without_hardware(text: str) -> str:
     """Only parses the block, and the flags of each `kvsev` in it."""
     lines = text.replace("\\\n", "").splitlines()
     asks = [f"{it} --help >/dev/null" for it in lines if it.startswith("kvsev ")]
+    if any(re.search("[#&|;]", it) for it in asks):
+        raise Failure(f"--help would not reach each command of this block:\n{text}")
     values = f"STORE_ID={'0' * 64} NONCE={'0' * 64} IMAGE={'0' * 96} HOST=localhost"
     return "\n".join([f"bash -nc {shlex.quote(text)}", "(", values, *asks, ")"])
 

@@ -6,7 +6,7 @@ use futures_lite::future::block_on;
 use kvsev::{Error, Store};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::support::{on_kvm, simulated};
+use crate::support::{in_time, on_kvm, simulated};
 
 const THREADS: u64 = 64;
 
@@ -190,16 +190,18 @@ fn concurrent_transfers_keep_their_sum() {
 
 #[test]
 fn writing_inside_a_range_loop_neither_deadlocks_nor_skips_a_pair() {
-    let store = simulated();
-    store
-        .load((0..400u16).map(|n| (n.to_be_bytes(), "old")))
-        .unwrap();
-    let mut seen = Vec::new();
-    for pair in store.range(..) {
-        let (key, _) = pair.unwrap();
-        store.remove(&key).unwrap();
-        seen.push(u16::from_be_bytes(key.try_into().unwrap()));
-    }
-    assert_eq!(seen, Vec::from_iter(0..400));
-    assert!(store.is_empty().unwrap());
+    in_time(|| {
+        let store = simulated();
+        store
+            .load((0..400u16).map(|n| (n.to_be_bytes(), "old")))
+            .unwrap();
+        let mut seen = Vec::new();
+        for pair in store.range(..) {
+            let (key, _) = pair.unwrap();
+            store.remove(&key).unwrap();
+            seen.push(u16::from_be_bytes(key.try_into().unwrap()));
+        }
+        assert_eq!(seen, Vec::from_iter(0..400));
+        assert!(store.is_empty().unwrap());
+    });
 }

@@ -8,7 +8,7 @@ use snp_host::LocalHost;
 use snp_mailbox::{Guest, Host, HostError, HostInfo, LaunchSpec, Pool};
 
 use crate::faulty_host::{Fault, FaultyHost};
-use crate::support::{damaged_key, simulated_host, text, with_alarms};
+use crate::support::{damaged_key, in_time, simulated_host, text, with_alarms};
 
 const PASSING_FAULTS: [Fault; 5] = [
     Fault::LoseRequest,
@@ -270,9 +270,11 @@ fn a_first_vm_other_than_the_one_asked_for_is_refused() {
 
 #[test]
 fn a_host_that_panics_in_one_read_holds_up_no_other() {
-    let (host, store) = store_with_old_value();
-    host.during(0..1, Fault::Panic);
-    let reader = store.clone();
-    assert!(std::thread::spawn(move || reader.get("k")).join().is_err());
-    assert_eq!(text(&store, "k").unwrap(), "old");
+    in_time(|| {
+        let (host, store) = store_with_old_value();
+        host.during(0..1, Fault::Panic);
+        let reader = store.clone();
+        assert!(std::thread::spawn(move || reader.get("k")).join().is_err());
+        assert_eq!(text(&store, "k").unwrap(), "old");
+    });
 }

@@ -4,7 +4,7 @@ use futures_lite::StreamExt;
 use futures_lite::future::{block_on, poll_once};
 use kvsev::{AsyncStore, Batch, Error, Store};
 
-use crate::support::{simulated, text};
+use crate::support::{in_time, simulated, text};
 
 #[test]
 fn a_future_that_is_never_polled_writes_nothing_and_the_async_forms_still_do() {
@@ -84,26 +84,29 @@ fn its_verbs_do_what_the_stores_do_and_can_move_between_threads() {
 
 #[test]
 fn no_read_blocks_while_a_writer_has_the_version() {
-    let store = AsyncStore::from(simulated());
-    block_on(store.insert("key", "value")).unwrap();
-    let view = block_on(store.view()).unwrap();
-    let (mut get, mut scan, mut stats) = (
-        Box::pin(view.get("key")),
-        view.iter(),
-        Box::pin(store.stats()),
-    );
-    let (locked, is_locked) = std::sync::mpsc::channel();
-    let (polled, is_polled) = std::sync::mpsc::channel::<()>();
-    let blocking = store.blocking();
-    std::thread::scope(|scope| {
-        scope.spawn(move || blocking.danger_tamper(|_, _| (locked.send(()), is_polled.recv())));
-        is_locked.recv().unwrap();
-        assert!(
-            block_on(poll_once(&mut get)).is_none() && block_on(poll_once(&mut stats)).is_none()
+    in_time(|| {
+        let store = AsyncStore::from(simulated());
+        block_on(store.insert("key", "value")).unwrap();
+        let view = block_on(store.view()).unwrap();
+        let (mut get, mut scan, mut stats) = (
+            Box::pin(view.get("key")),
+            view.iter(),
+            Box::pin(store.stats()),
         );
-        assert!(block_on(poll_once(scan.next())).is_none());
-        drop(polled);
-        assert_eq!(block_on(get).unwrap().unwrap(), b"value");
-        assert_eq!(block_on(scan.next()).unwrap().unwrap().1, b"value");
+        let (locked, is_locked) = std::sync::mpsc::channel();
+        let (polled, is_polled) = std::sync::mpsc::channel::<()>();
+        let blocking = store.blocking();
+        std::thread::scope(|scope| {
+            scope.spawn(move || blocking.danger_tamper(|_, _| (locked.send(()), is_polled.recv())));
+            is_locked.recv().unwrap();
+            assert!(
+                block_on(poll_once(&mut get)).is_none()
+                    && block_on(poll_once(&mut stats)).is_none()
+            );
+            assert!(block_on(poll_once(scan.next())).is_none());
+            drop(polled);
+            assert_eq!(block_on(get).unwrap().unwrap(), b"value");
+            assert_eq!(block_on(scan.next()).unwrap().unwrap().1, b"value");
+        });
     });
 }

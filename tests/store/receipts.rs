@@ -10,7 +10,7 @@ use kvsev::{Acknowledge, BadInput, Error, Head, Policy, Receipt, Store};
 use kvsev_receipt::{Checker, Refusal, release_measurements};
 
 use crate::faulty_host::{Fault, FaultyHost};
-use crate::support::{damaged_key, with_alarms};
+use crate::support::{damaged_key, in_time, with_alarms};
 
 const NONCE: [u8; 32] = [7; 32];
 
@@ -160,26 +160,28 @@ fn the_chain_of_heads_runs_on_through_a_recovery() {
 
 #[test]
 fn requests_that_wait_together_share_a_signature() {
-    let store = simulated();
-    let checker = checker(&store);
-    // The signer takes at most one group before it stops at the lock.
-    let futures = store.danger_tamper(|_, _| {
-        let mut futures = Vec::from_iter((0..40).map(|n| store.receipt_async([n], [n; 32])));
-        let mut polled = futures.iter_mut().map(|future| block_on(poll_once(future)));
-        assert!(polled.all(|answer| answer.is_none()));
-        futures
+    in_time(|| {
+        let store = simulated();
+        let checker = checker(&store);
+        // The signer takes at most one group before it stops at the lock.
+        let futures = store.danger_tamper(|_, _| {
+            let mut futures = Vec::from_iter((0..40).map(|n| store.receipt_async([n], [n; 32])));
+            let mut polled = futures.iter_mut().map(|future| block_on(poll_once(future)));
+            assert!(polled.all(|answer| answer.is_none()));
+            futures
+        });
+        let mut signatures = HashSet::new();
+        for (future, n) in futures.into_iter().zip(0..) {
+            let receipt = block_on(future).unwrap();
+            let verdict = checker.check(&receipt, &[n], &[n; 32], SystemTime::now());
+            let report = verdict.unwrap().signed_head().report().report().report_data;
+            // The signature and the origin come just before the report, whose REPORT_DATA is at 0x50.
+            let file = receipt.encode();
+            let end = file.windows(64).position(|w| w == report).unwrap() - 0x50 - 64;
+            signatures.insert(file[end - 64..end].to_vec());
+        }
+        assert!(signatures.len() <= 2, "{}", signatures.len());
     });
-    let mut signatures = HashSet::new();
-    for (future, n) in futures.into_iter().zip(0..) {
-        let receipt = block_on(future).unwrap();
-        let verdict = checker.check(&receipt, &[n], &[n; 32], SystemTime::now());
-        let report = verdict.unwrap().signed_head().report().report().report_data;
-        // The signature and the origin come just before the report, whose REPORT_DATA is at 0x50.
-        let file = receipt.encode();
-        let end = file.windows(64).position(|w| w == report).unwrap() - 0x50 - 64;
-        signatures.insert(file[end - 64..end].to_vec());
-    }
-    assert!(signatures.len() <= 2, "{}", signatures.len());
 }
 
 #[test]
@@ -226,24 +228,26 @@ fn a_host_that_fails_during_a_signature_fails_the_request() {
 
 #[test]
 fn reads_writes_and_receipts_each_finish_under_a_flood_of_the_others() {
-    let store = simulated();
-    let read = || store.get("k").map(drop);
-    let write = || store.insert("k", format!("{:?}", SystemTime::now()));
-    let sign = || store.receipt("k", NONCE).map(drop);
-    let calls: [&(dyn Fn() -> Result<(), Error> + Sync); 3] = [&read, &write, &sign];
-    let done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        for call in [calls[0], calls[0], calls[0], calls[2], calls[2]] {
-            let done = &done;
-            scope.spawn(move || {
-                while !done.load(Relaxed) {
-                    call().unwrap();
-                }
-            });
-        }
-        let outcome = calls.iter().cycle().take(90).try_for_each(|call| call());
-        done.store(true, Relaxed);
-        outcome.unwrap();
+    in_time(|| {
+        let store = simulated();
+        let read = || store.get("k").map(drop);
+        let write = || store.insert("k", format!("{:?}", SystemTime::now()));
+        let sign = || store.receipt("k", NONCE).map(drop);
+        let calls: [&(dyn Fn() -> Result<(), Error> + Sync); 3] = [&read, &write, &sign];
+        let done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            for call in [calls[0], calls[0], calls[0], calls[2], calls[2]] {
+                let done = &done;
+                scope.spawn(move || {
+                    while !done.load(Relaxed) {
+                        call().unwrap();
+                    }
+                });
+            }
+            let outcome = calls.iter().cycle().take(90).try_for_each(|call| call());
+            done.store(true, Relaxed);
+            outcome.unwrap();
+        });
     });
 }
 

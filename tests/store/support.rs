@@ -1,5 +1,6 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use kvsev::{Builder, Error, Platform, Store};
 use parking_lot::Mutex;
@@ -34,6 +35,19 @@ pub(crate) fn with_alarms(builder: Builder) -> (Store, Alarms) {
     let heard = alarms.clone();
     let builder = builder.on_alarm(move |error| heard.lock().push(error.clone()));
     (builder.build().unwrap(), alarms)
+}
+
+/// Fails if `test` hangs, and leaves its thread behind.
+#[track_caller]
+pub(crate) fn in_time(test: impl FnOnce() + Send + 'static) {
+    let (running, ended) = mpsc::channel::<()>();
+    let test = thread::spawn(move || {
+        let _running = running;
+        test();
+    });
+    let end = ended.recv_timeout(Duration::from_secs(120));
+    assert_ne!(end, Err(mpsc::RecvTimeoutError::Timeout), "it hangs");
+    test.join().unwrap();
 }
 
 /// Runs `queue` while the committer is held up, so that all it queues forms one round.

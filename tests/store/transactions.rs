@@ -3,7 +3,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use futures_lite::future::block_on;
 use kvsev::{AsyncStore, BadInput, Error, Store};
 
-use crate::support::{in_one_round, simulated, text};
+use crate::support::{in_one_round, in_time, simulated, text};
 
 #[derive(Debug)]
 enum AppError {
@@ -73,20 +73,23 @@ fn a_transaction_sees_the_writes_queued_before_it_and_shares_their_renewal() {
 
 #[test]
 fn waiting_for_a_write_inside_a_transaction_is_an_error_and_no_deadlock() {
-    let store = simulated();
-    let inner = store.clone();
-    let body = move |_: &mut kvsev::Transaction| {
-        let waits = [
-            inner.insert("k", "v"),
-            inner.flush(),
-            inner.transaction(|_| Ok(())),
-            inner.clone().close().map(drop),
-        ];
-        let refused = |outcome| matches!(outcome, Err(Error::BadInput(BadInput::WouldDeadlock)));
-        Ok::<_, Error>(waits.into_iter().all(refused))
-    };
-    assert!(store.transaction(body.clone()).unwrap());
-    assert!(block_on(store.transaction_async(body)).unwrap());
+    in_time(|| {
+        let store = simulated();
+        let inner = store.clone();
+        let body = move |_: &mut kvsev::Transaction| {
+            let waits = [
+                inner.insert("k", "v"),
+                inner.flush(),
+                inner.transaction(|_| Ok(())),
+                inner.clone().close().map(drop),
+            ];
+            let refused =
+                |outcome| matches!(outcome, Err(Error::BadInput(BadInput::WouldDeadlock)));
+            Ok::<_, Error>(waits.into_iter().all(refused))
+        };
+        assert!(store.transaction(body.clone()).unwrap());
+        assert!(block_on(store.transaction_async(body)).unwrap());
+    });
 }
 
 #[test]

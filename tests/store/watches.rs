@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::faulty_host::{Fault, FaultyHost};
-use crate::support::{in_one_round, simulated};
+use crate::support::{in_one_round, in_time, simulated};
 
 fn now(watch: &mut Watch) -> Option<Changes> {
     watch.next_timeout(Duration::ZERO).unwrap()
@@ -137,34 +137,36 @@ fn a_slow_watcher_is_told_that_it_lagged_and_goes_on() {
 
 #[test]
 fn a_stream_is_woken_and_a_waker_that_hangs_holds_up_no_commit() {
-    struct Hangs(parking_lot::Mutex<()>, std::sync::mpsc::Sender<()>);
-    impl std::task::Wake for Hangs {
-        fn wake(self: std::sync::Arc<Self>) {
-            self.1.send(()).unwrap();
-            drop(self.0.lock());
+    in_time(|| {
+        struct Hangs(parking_lot::Mutex<()>, std::sync::mpsc::Sender<()>);
+        impl std::task::Wake for Hangs {
+            fn wake(self: std::sync::Arc<Self>) {
+                self.1.send(()).unwrap();
+                drop(self.0.lock());
+            }
         }
-    }
-    let store = AsyncStore::from(simulated());
-    let mut watch = block_on(store.watch("")).unwrap();
-    assert!(block_on(poll_once(watch.next())).is_none());
-    let (changes, written) = block_on(zip(watch.next(), store.insert("a", "1")));
-    assert_eq!((changes.unwrap().unwrap().epoch, written.unwrap()), (1, ()));
+        let store = AsyncStore::from(simulated());
+        let mut watch = block_on(store.watch("")).unwrap();
+        assert!(block_on(poll_once(watch.next())).is_none());
+        let (changes, written) = block_on(zip(watch.next(), store.insert("a", "1")));
+        assert_eq!((changes.unwrap().unwrap().epoch, written.unwrap()), (1, ()));
 
-    let (woken, is_woken) = std::sync::mpsc::channel();
-    let hangs = std::sync::Arc::new(Hangs(parking_lot::Mutex::new(()), woken));
-    let (held, waker) = (hangs.0.lock(), hangs.clone().into());
-    assert!(
-        watch
-            .poll_next(&mut std::task::Context::from_waker(&waker))
-            .is_pending()
-    );
-    block_on(store.insert("a", "2")).unwrap();
-    is_woken.recv().unwrap();
-    block_on(store.insert("a", "3")).unwrap();
-    drop(held);
-    block_on(store.close()).unwrap();
-    let epochs: Vec<_> = block_on(watch.map(|it| it.ok().map(|it| it.epoch)).collect());
-    assert_eq!(epochs, [Some(2), Some(3), None]);
+        let (woken, is_woken) = std::sync::mpsc::channel();
+        let hangs = std::sync::Arc::new(Hangs(parking_lot::Mutex::new(()), woken));
+        let (held, waker) = (hangs.0.lock(), hangs.clone().into());
+        assert!(
+            watch
+                .poll_next(&mut std::task::Context::from_waker(&waker))
+                .is_pending()
+        );
+        block_on(store.insert("a", "2")).unwrap();
+        is_woken.recv().unwrap();
+        block_on(store.insert("a", "3")).unwrap();
+        drop(held);
+        block_on(store.close()).unwrap();
+        let epochs: Vec<_> = block_on(watch.map(|it| it.ok().map(|it| it.epoch)).collect());
+        assert_eq!(epochs, [Some(2), Some(3), None]);
+    });
 }
 
 #[test]

@@ -198,7 +198,13 @@ mod tests {
     fn a_log_that_takes_nothing_holds_nobody_up() {
         let (_unread, pipe) = io::pipe().unwrap();
         let log = AuditLog::new(pipe).unwrap();
-        (0..400).for_each(|source| log.record(source, "refused", "x".repeat(4096)));
-        log.close();
+        let (done, is_done) = mpsc::channel();
+        std::thread::spawn(move || {
+            // More than the pipe and the queue hold together.
+            (0..4 * ALL).for_each(|_| log.record_unrationed("uid:0", "ended", &["x".repeat(4096)]));
+            log.close();
+            done.send(())
+        });
+        assert_eq!(is_done.recv_timeout(30 * FLUSH_PATIENCE), Ok(()));
     }
 }

@@ -6,7 +6,9 @@ use snp_host::LocalHost;
 use snp_mailbox::layout::{self, port};
 use snp_mailbox::{Host, HostError};
 
-use crate::support::{EXERCISER, assert_faulted, image_of, keep_trying, spec, start_polling};
+use crate::support::{
+    EXERCISER, assert_faulted, image_of, in_time, keep_trying, spec, start_polling,
+};
 
 const REQUEST: usize = layout::MAILBOX;
 const REPLY: usize = layout::MAILBOX + 0x880;
@@ -95,15 +97,19 @@ fn faults(code: &[u8], cause: &str) {
 #[test]
 #[ignore = "needs KVM"]
 fn an_endless_loop_is_ended() {
-    misbehave(SPIN, |error| assert_eq!(error, Some(HostError::Hung)));
+    in_time(|| {
+        misbehave(SPIN, |error| assert_eq!(error, Some(HostError::Hung)));
+    });
 }
 
 #[test]
 #[ignore = "needs KVM"]
 fn forging_progress_in_the_mailbox_buys_no_time() {
-    let increment_request = absolute(0xff, REQUEST);
-    misbehave(&forever(&increment_request), |error| {
-        assert_eq!(error, Some(HostError::Hung))
+    in_time(|| {
+        let increment_request = absolute(0xff, REQUEST);
+        misbehave(&forever(&increment_request), |error| {
+            assert_eq!(error, Some(HostError::Hung))
+        });
     });
 }
 
@@ -111,10 +117,9 @@ fn forging_progress_in_the_mailbox_buys_no_time() {
 #[ignore = "needs KVM"]
 fn an_exception_is_a_triple_fault() {
     let (ud2, hlt, int3) = (&[0x0f, 0x0b][..], &[0xf4][..], &[0xcc][..]);
-    for code in [ud2, hlt] {
+    for code in [ud2, hlt, int3] {
         faults(code, "triple fault");
     }
-    faults(int3, "");
 }
 
 #[test]
@@ -160,17 +165,21 @@ fn an_exit_that_is_not_listed_ends_the_guest() {
 #[test]
 #[ignore = "needs KVM"]
 fn an_endless_stream_of_sp_requests_is_cut_off() {
-    faults(&forever(&out(port::SP_REQUEST)), "Secure Processor");
+    in_time(|| {
+        faults(&forever(&out(port::SP_REQUEST)), "Secure Processor");
+    });
 }
 
 #[test]
 #[ignore = "needs KVM"]
 fn going_idle_without_an_answer_is_a_fault() {
-    faults(&forever(&out(port::IDLE)), "without answering");
-    faults(
-        &[store(REPLY, 77), out(port::IDLE)].concat(),
-        "without answering",
-    );
+    in_time(|| {
+        faults(&forever(&out(port::IDLE)), "without answering");
+        faults(
+            &[store(REPLY, 77), out(port::IDLE)].concat(),
+            "without answering",
+        );
+    });
 }
 
 #[test]
@@ -192,41 +201,45 @@ fn junk_lengths_are_refused() {
 #[test]
 #[ignore = "needs KVM and two cores"]
 fn a_guest_that_breaks_while_polling_is_ended() {
-    for host in hosts() {
-        let mut guest = host.launch(&spec(EXERCISER)).unwrap();
-        start_polling(&host, &mut *guest, b"e");
-        assert_eq!(guest.call(b"h"), Err(HostError::Hung));
+    in_time(|| {
+        for host in hosts() {
+            let mut guest = host.launch(&spec(EXERCISER)).unwrap();
+            start_polling(&host, &mut *guest, b"e");
+            assert_eq!(guest.call(b"h"), Err(HostError::Hung));
 
-        let mut guest = host.launch(&spec(EXERCISER)).unwrap();
-        start_polling(&host, &mut *guest, b"e");
-        assert_faulted(guest.call(b"?").err(), "panicked");
-        assert_eq!(host.sp().guest_count(), 0);
-    }
+            let mut guest = host.launch(&spec(EXERCISER)).unwrap();
+            start_polling(&host, &mut *guest, b"e");
+            assert_faulted(guest.call(b"?").err(), "panicked");
+            assert_eq!(host.sp().guest_count(), 0);
+        }
+    });
 }
 
 #[test]
 #[ignore = "needs KVM and two cores"]
 fn a_guest_that_will_not_stop_polling_is_ended() {
-    // It behaves until it is first allowed to poll, and from then on answers but never exits.
-    let (test_eax, skip_if_nonzero) = (vec![0x85, 0xc0], vec![0x75, 4]);
-    let well = [
-        answer(),
-        load(REQUEST + 8),
-        test_eax,
-        skip_if_nonzero,
-        out(port::IDLE),
-    ]
-    .concat();
-    let code = [greet(), forever(&well), forever(&answer())].concat();
-    for host in hosts() {
-        keep_trying(|| {
-            let mut guest = host.launch(&spec(&image_of(&code))).unwrap();
-            let polled = host.stats().polled_calls;
-            // If the cores are busy, the host recalls the guest at once and finds it hung.
-            while guest.call(b"").is_ok() && host.stats().polled_calls < polled + 3 {}
-            guest.retire().unwrap();
-            assert_eq!(host.sp().guest_count(), 0);
-            host.stats().polled_calls > polled
-        });
-    }
+    in_time(|| {
+        // It behaves until it is first allowed to poll, and from then on answers but never exits.
+        let (test_eax, skip_if_nonzero) = (vec![0x85, 0xc0], vec![0x75, 4]);
+        let well = [
+            answer(),
+            load(REQUEST + 8),
+            test_eax,
+            skip_if_nonzero,
+            out(port::IDLE),
+        ]
+        .concat();
+        let code = [greet(), forever(&well), forever(&answer())].concat();
+        for host in hosts() {
+            keep_trying(|| {
+                let mut guest = host.launch(&spec(&image_of(&code))).unwrap();
+                let polled = host.stats().polled_calls;
+                // If the cores are busy, the host recalls the guest at once and finds it hung.
+                while guest.call(b"").is_ok() && host.stats().polled_calls < polled + 3 {}
+                guest.retire().unwrap();
+                assert_eq!(host.sp().guest_count(), 0);
+                host.stats().polled_calls > polled
+            });
+        }
+    });
 }

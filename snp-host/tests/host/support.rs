@@ -1,5 +1,7 @@
 //! Guests and helpers that the tests share.
 
+use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use snp_host::{Builder, LocalHost};
@@ -29,6 +31,19 @@ pub(crate) fn image_of(code: &[u8]) -> Vec<u8> {
 pub(crate) fn assert_faulted(error: Option<HostError>, cause: &str) {
     let named = matches!(&error, Some(HostError::Faulted(text)) if text.contains(cause));
     assert!(named, "expected a fault with {cause:?}, but got {error:?}");
+}
+
+/// Fails if `test` hangs, and leaves its thread behind.
+#[track_caller]
+pub(crate) fn in_time(test: impl FnOnce() + Send + 'static) {
+    let (running, ended) = mpsc::channel::<()>();
+    let test = thread::spawn(move || {
+        let _running = running;
+        test();
+    });
+    let end = ended.recv_timeout(Duration::from_secs(120));
+    assert_ne!(end, Err(mpsc::RecvTimeoutError::Timeout), "it hangs");
+    test.join().unwrap();
 }
 
 #[track_caller]

@@ -9,7 +9,7 @@ use futures_lite::future::{block_on, poll_once};
 use kvsev::{Acknowledge, AsyncStore, Authority, Error, OwnerKey, Store};
 
 use super::Site;
-use crate::support::text;
+use crate::support::{in_time, text};
 
 /// Holds up the committer, as a stalled host would, until the result is dropped.
 fn stall(store: &Store) -> mpsc::Sender<()> {
@@ -20,35 +20,37 @@ fn stall(store: &Store) -> mpsc::Sender<()> {
 
 #[test]
 fn a_drop_returns_while_the_store_is_stalled_and_the_next_opening_has_every_write() {
-    for is_async in [false, true] {
-        let site = Site::new();
-        let builder = site.under(Authority::AuthVm, None);
-        let store = builder
-            .clone()
-            .acknowledge(Acknowledge::Queued)
-            .create()
-            .unwrap();
-        let stalled = stall(&store);
-        store.insert("acknowledged", "early").unwrap();
-        match is_async {
-            true => drop(AsyncStore::from(store)),
-            false => drop(store),
-        }
+    in_time(|| {
+        for is_async in [false, true] {
+            let site = Site::new();
+            let builder = site.under(Authority::AuthVm, None);
+            let store = builder
+                .clone()
+                .acknowledge(Acknowledge::Queued)
+                .create()
+                .unwrap();
+            let stalled = stall(&store);
+            store.insert("acknowledged", "early").unwrap();
+            match is_async {
+                true => drop(AsyncStore::from(store)),
+                false => drop(store),
+            }
 
-        let mut opening = Box::pin(builder.build_async());
-        for _ in 0..2 {
-            assert!(block_on(poll_once(&mut opening)).is_none());
-            thread::sleep(Duration::from_millis(100));
-        }
-        drop(stalled);
-        let store = block_on(opening).unwrap();
-        assert_eq!(text(store.blocking(), "acknowledged").unwrap(), "early");
+            let mut opening = Box::pin(builder.build_async());
+            for _ in 0..2 {
+                assert!(block_on(poll_once(&mut opening)).is_none());
+                thread::sleep(Duration::from_millis(100));
+            }
+            drop(stalled);
+            let store = block_on(opening).unwrap();
+            assert_eq!(text(store.blocking(), "acknowledged").unwrap(), "early");
 
-        let (stalled, mut closing) = (stall(store.blocking()), Box::pin(store.close()));
-        assert!(block_on(poll_once(&mut closing)).is_none());
-        drop(stalled);
-        block_on(closing).unwrap();
-    }
+            let (stalled, mut closing) = (stall(store.blocking()), Box::pin(store.close()));
+            assert!(block_on(poll_once(&mut closing)).is_none());
+            drop(stalled);
+            block_on(closing).unwrap();
+        }
+    });
 }
 
 #[test]

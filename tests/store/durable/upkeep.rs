@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::{Site, pairs};
-use crate::support::{damaged_key, garble, in_one_round, simulated, text, with_alarms};
+use crate::support::{damaged_key, garble, in_one_round, in_time, simulated, text, with_alarms};
 
 fn filled(store: Store, count: u32) -> Store {
     let pair = |n| (format!("key {n}"), format!("value {n}."));
@@ -296,13 +296,16 @@ fn a_store_whose_head_is_rolled_back_writes_nothing_to_its_log() {
 
 #[test]
 fn upkeep_inside_a_transaction_is_refused_and_does_not_hang() {
-    let site = Site::new();
-    let store = site.builder().create().unwrap();
-    let inside = store.transaction(|_| Ok::<_, Error>([store.snapshot(), store.backup("unused")]));
-    for outcome in inside.unwrap() {
-        assert!(matches!(
-            outcome,
-            Err(Error::BadInput(BadInput::WouldDeadlock))
-        ));
-    }
+    in_time(|| {
+        let site = Site::new();
+        let store = site.builder().create().unwrap();
+        let inside =
+            store.transaction(|_| Ok::<_, Error>([store.snapshot(), store.backup("unused")]));
+        for outcome in inside.unwrap() {
+            assert!(matches!(
+                outcome,
+                Err(Error::BadInput(BadInput::WouldDeadlock))
+            ));
+        }
+    });
 }

@@ -3,6 +3,7 @@
 mod mock;
 
 use std::io::{ErrorKind, Read};
+use std::time::Duration;
 
 use kvsev::Bucket;
 use kvsev_bucket::ConfigError;
@@ -81,28 +82,24 @@ fn a_listing_has_every_page_and_nothing_from_another_prefix() {
 
 #[test]
 fn no_reply_makes_a_call_hang() {
-    let scripts: [fn(usize) -> Reply; 3] = [
-        |_| Reply::Silence,
-        |_| Reply::Whole(503, "SlowDown".into()),
-        |n| if n == 0 { Reply::Cut } else { Reply::Silence },
-    ];
-    std::thread::scope(|scope| {
-        for script in scripts {
-            scope.spawn(move || read(&*Mock::start(script).bucket, "a").unwrap_err());
-        }
-        scope.spawn(|| {
-            Mock::start(scripts[0])
-                .bucket
-                .put("a", b"", false)
-                .unwrap_err()
-        });
-        scope.spawn(|| {
-            Mock::start(|n| page(&[], Some(n)))
-                .bucket
-                .list("")
-                .unwrap_err()
-        });
-    });
+    type Call = fn(&dyn Bucket) -> bool;
+    let get: Call = |bucket| read(bucket, "a").is_ok();
+    let put: Call = |bucket| bucket.put("a", b"", false).is_ok();
+    let list: Call = |bucket| bucket.list("").is_ok();
+    let start = |call: Call, script: fn(usize) -> Reply| {
+        let (done, succeeded) = std::sync::mpsc::channel();
+        std::thread::spawn(move || done.send(call(&*Mock::start(script).bucket)));
+        succeeded
+    };
+    for succeeded in [
+        start(get, |_| Reply::Silence),
+        start(get, |_| Reply::Whole(503, "SlowDown".into())),
+        start(get, |n| if n == 0 { Reply::Cut } else { Reply::Silence }),
+        start(put, |_| Reply::Silence),
+        start(list, |n| page(&[], Some(n))),
+    ] {
+        assert_eq!(succeeded.recv_timeout(Duration::from_secs(120)), Ok(false));
+    }
 }
 
 #[test]

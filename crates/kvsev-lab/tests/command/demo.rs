@@ -114,10 +114,14 @@ fn follows_no_link_and_opens_no_special_file() {
 fn does_not_wait_for_an_ignore_file_that_is_a_fifo() {
     let user = with_one_file();
     user.write("odd/file", "x");
-    let made = Command::new("mkfifo")
-        .arg(user.path("odd/.gitignore"))
-        .status();
+    let fifo = user.path("odd/.gitignore");
+    let made = Command::new("mkfifo").arg(&fifo).status();
     assert!(made.unwrap().success());
+    // A demo that does wait is let go, so that it fails below.
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_secs(60));
+        while File::options().write(true).open(&fifo).is_ok() {}
+    });
     user.run(&["demo"]).says(&["for its .gitignore: \"odd\""]);
     let run = user.run(&["demo", "odd"]);
     assert_eq!(run.status, Some(2));

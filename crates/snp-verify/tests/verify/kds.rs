@@ -156,10 +156,11 @@ fn retries_are_bounded_and_only_for_passing_faults() {
 fn a_silent_server_does_not_hang_it() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let client = KeyServer::new(&format!("http://{}", silent.local_addr().unwrap()));
-    let result = client
-        .with_patience(Duration::from_millis(200))
-        .vcek(&Scene::new().report);
-    assert!(matches!(result, Err(FetchError::Transport { .. })));
+    let client = client.with_patience(Duration::from_millis(200));
+    let (done, result) = std::sync::mpsc::channel();
+    std::thread::spawn(move || done.send(client.vcek(&Scene::new().report)));
+    let result = result.recv_timeout(Duration::from_secs(60));
+    assert!(matches!(result, Ok(Err(FetchError::Transport { .. }))));
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn day(date: &str) -> SystemTime {
     time.parse::<DateTime>().unwrap().to_system_time()
 }
 
-fn checklist(scene: &Scene) -> Checklist {
+pub(crate) fn checklist(scene: &Scene) -> Checklist {
     match scene.verify() {
         Ok(verified) => verified.checklist().clone(),
         Err(error) => error.checklist().clone(),

@@ -33,6 +33,13 @@ fn signed_with(scene: &mut Scene, change: fn(&mut Vec<u8>)) {
     scene.tpm().sign();
 }
 
+pub(crate) fn list_of_another_root(scene: &mut Scene) {
+    let mut other = Scene::new();
+    other.root = other.intermediate.clone();
+    other.crl(&ROOT_KEY, (2029, 2031), &[]);
+    scene.crls = other.crls;
+}
+
 /// A check with no case here fails the test below.
 fn ways_to_fail(check: Check) -> &'static [Change] {
     match check {
@@ -61,12 +68,7 @@ fn ways_to_fail(check: Check) -> &'static [Change] {
             |s| s.crl(&ROOT_KEY, (2028, 2029), &[]),
             |s| s.crl(&ROOT_KEY, (2031, 2032), &[]),
             |s| s.crl(&STRANGER_KEY, (2029, 2031), &[INTERMEDIATE_SERIAL]),
-            |s| {
-                let mut other = Scene::new();
-                other.root = other.intermediate.clone();
-                other.crl(&ROOT_KEY, (2029, 2031), &[]);
-                s.crls = other.crls;
-            },
+            list_of_another_root,
         ],
         Check::Validity => &[
             |s| s.leaf.not_after = date_time_ymd(2029, 1, 1),
@@ -91,6 +93,10 @@ fn ways_to_fail(check: Check) -> &'static [Change] {
             |s| (s.report.version, s.report.reserved_208[23]) = (6.into(), 1),
             |s| (s.report.version, s.report.reserved_208[120]) = (6.into(), 1),
             |s| (s.policy, s.report.version) = (Policy::baseline(), 3.into()),
+            |s| {
+                s.version(3);
+                s.report.launch_mit_vector.set(1);
+            },
             |s| {
                 s.version(2);
                 s.report.cpuid_step = 1;
@@ -195,6 +201,10 @@ fn ways_to_fail(check: Check) -> &'static [Change] {
             |s| s.demand(|p| p.forbid_platform_info(PlatformInfo::SMT_EN)),
             |s| s.demand(|p| p.require_platform_info(PlatformInfo::ECC_EN)),
             |s| {
+                s.demand(|p| p.require_platform_info(PlatformInfo::SMT_EN));
+                s.demand(|p| p.forbid_platform_info(PlatformInfo::SMT_EN));
+            },
+            |s| {
                 (s.policy, s.report.platform_info) =
                     (Policy::strict(), PlatformInfo::ALIAS_CHECK_COMPLETE)
             },
@@ -266,6 +276,12 @@ fn ways_to_fail(check: Check) -> &'static [Change] {
             },
         ],
         Check::Mitigations => &[
+            |s| {
+                s.demand(|p| {
+                    p.floor(genoa().mitigations(1 << 20))
+                        .floor(genoa().mitigations(1 << 20))
+                })
+            },
             |s| {
                 (s.policy, s.report.launch_mit_vector) =
                     (Policy::standard().floor(genoa().mitigations(3)), 2.into())

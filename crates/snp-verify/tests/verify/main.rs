@@ -4,6 +4,7 @@ mod benign;
 mod bulletins;
 mod each_check;
 mod files;
+mod findings;
 mod formats;
 mod genuine;
 mod kds;

@@ -47,6 +47,7 @@ fn a_test_root_is_trusted_by_its_bytes_or_its_digest_and_says_so() {
     };
     let verified = verify(&signed.evidence(), &by_digest(&signed.root), now).unwrap();
     assert!(!verified.is_hardware());
+    assert_eq!(verified.checklist().test_root(), Some(sha256(&signed.root)));
     assert!(
         verified
             .checklist()
@@ -75,6 +76,19 @@ fn a_test_root_is_trusted_by_its_bytes_or_its_digest_and_says_so() {
         failures(verify(&rootless, &by_digest(&signed.root), now)),
         [Check::Chain]
     );
+}
+
+/// Only AMD can sign under its roots, so a broken chain stands for one that is not a test's.
+#[test]
+fn a_quotes_nonce_counts_under_a_test_root_or_with_a_pcr() {
+    let mut scene = Scene::new();
+    scene.tpm();
+    scene.demand(|p| p.report_data(std::array::from_fn(|at| if at < 48 { 3 } else { 0 })));
+    assert_eq!(failures(scene.verify()), []);
+    scene.signs_leaf = &STRANGER_KEY;
+    assert_eq!(failures(scene.verify()), [Check::Chain, Check::ReportData]);
+    scene.demand(|p| p.pcr(4, [4; 32]));
+    assert_eq!(failures(scene.verify()), [Check::Chain]);
 }
 
 #[test]

@@ -110,6 +110,17 @@ fn microcode_is_judged_by_the_part_and_an_unknown_part_by_the_highest() {
 }
 
 #[test]
+fn an_unknown_part_needs_its_products_mitigations_and_a_software_sp_needs_none() {
+    let mut scene = Scene::with(Scene::turin);
+    scene.report.cpuid_step = 9;
+    scene.set_mitigations(0);
+    assert!(demanded(&scene).contains(&"AMD-SB-3020".into()));
+    let name = &mut scene.root.distinguished_name;
+    name.push(rcgen::DnType::OrganizationName, "Software SP: a test");
+    assert!(demanded(&scene).is_empty());
+}
+
+#[test]
 fn only_milans_verdicts_tell_of_its_root_seed() {
     let tells = |scene| checklist(&scene).to_string().contains("root seed");
     assert!(tells(Scene::with(Scene::milan)) && !tells(Scene::new()));

@@ -13,6 +13,8 @@ fn each_finding_says_what_was_found() {
         (Check::Debug, |_| (), "found DEBUG clear"),
         (Check::AliasCheck, |_| (), "found ALIAS_CHECK_COMPLETE set"),
         (Check::GuestPolicy, |_| (), "found 0x3030137"),
+        (Check::Chain, |s| s.signs_leaf = &STRANGER_KEY, "which did not sign it"),
+        (Check::Chain, |s| s.signs_intermediate = &STRANGER_KEY, "offers the root \"Test root"),
         (Check::Measurement, |_| (), "any guest is allowed"),
         (Check::Vmpl, |s| s.report.vmpl.set(u32::MAX), "the host asked for"),
         (Check::Product, |s| s.version(2), "no CPUID"),

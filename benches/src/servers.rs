@@ -139,10 +139,9 @@ pub struct Setup {
 pub struct Server {
     /// Where it listens.
     pub address: SocketAddr,
-    /// How much its resident memory grew for each pair, if the system says.
-    pub bytes_a_pair: Option<f64>,
+    resident_before: Option<f64>,
     dataset: Dataset,
-    _process: Process,
+    process: Process,
     _host: Option<HostDaemon>,
 }
 
@@ -178,19 +177,23 @@ impl Server {
         command.args(["-l", "127.0.0.1", "-p", &address.port().to_string()]);
         command.args(["-t", &setup.workers.to_string(), "-m", MEGABYTES]);
         let process = Process::start(command, || TcpStream::connect(address).is_ok())?;
-        let before = resident_bytes(&process);
+        let resident_before = resident_bytes(&process);
         let target = Target::Memcached(address, Protocol::Text);
         let dataset = Dataset::fill(target, setup.pairs, setup.value_len, &|_| ())?;
-        // The load's own buffers are no part of what a pair takes.
-        thread::sleep(Duration::from_millis(1500));
-        let growth = resident_bytes(&process).zip(before).map(|(a, b)| a - b);
         Ok(Self {
             address,
-            bytes_a_pair: growth.map(|bytes| bytes / setup.pairs as f64),
+            resident_before,
             dataset,
-            _process: process,
+            process,
             _host: host,
         })
+    }
+
+    /// How much its resident memory grew for its pairs, if the system says.
+    pub fn growth(&self) -> Option<f64> {
+        // The load's own buffers are no part of what a pair takes.
+        thread::sleep(Duration::from_millis(1500));
+        Some(resident_bytes(&self.process)? - self.resident_before?)
     }
 }
 

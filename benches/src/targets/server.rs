@@ -73,7 +73,8 @@ pub(super) fn compare(session: &mut Session) -> anyhow::Result<()> {
     };
     let memcached = Server::memcached(setup)?;
     let kvsev = Server::kvsev(&command, Timing::Kvm, setup)?;
-    if let (Some(ours), Some(theirs)) = (kvsev.bytes_a_pair, memcached.bytes_a_pair) {
+    let for_a_pair = |server: &Server| Some(server.growth()? / setup.pairs as f64);
+    if let (Some(ours), Some(theirs)) = (for_a_pair(&kvsev), for_a_pair(&memcached)) {
         let detail = format!("{}; memcached {}", figure(ours), figure(theirs));
         session.report(memory, Samples(vec![ours / theirs]), detail);
     }

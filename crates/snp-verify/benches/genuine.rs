@@ -31,7 +31,7 @@ fn compare(criterion: &mut Criterion) {
             .verify(&Evidence::new(report, [vcek]).unwrap(), policy, now)
             .unwrap()
     };
-    let policy = Policy::standard().danger().allow_any_guest();
+    let policy = Policy::baseline().danger().allow_any_guest();
 
     group.bench_function("ring, one P-384 check", |bencher| {
         let (report, vcek) = &*input;

@@ -1,7 +1,10 @@
 //! Receipts as the store issues them. Their checker has its own tests.
 
 use std::collections::HashSet;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::SystemTime;
 
@@ -248,6 +251,55 @@ fn reads_writes_and_receipts_each_finish_under_a_flood_of_the_others() {
             done.store(true, Relaxed);
             outcome.unwrap();
         });
+    });
+}
+
+/// Holds up the thread that wakes it, from one meeting with the test to the next.
+struct Pause(Barrier);
+
+impl Wake for Pause {
+    fn wake(self: Arc<Self>) {
+        self.0.wait();
+        self.0.wait();
+    }
+}
+
+#[test]
+fn a_read_is_served_between_any_two_signatures() {
+    fn is_ready(future: &mut (impl Future + Unpin), waker: &Waker) -> bool {
+        let context = &mut Context::from_waker(waker);
+        Pin::new(future).poll(context).is_ready()
+    }
+
+    in_time(|| {
+        let store = Store::builder().simulated().without_leases();
+        let store = store.build().unwrap();
+        store.insert("k", "v").unwrap();
+        let pause = Arc::new(Pause(Barrier::new(2)));
+        let (pausing, meet) = (Waker::from(Arc::clone(&pause)), || pause.0.wait());
+        let waiting = |waker| loop {
+            let mut receipt = store.receipt_async("k", NONCE);
+            if !is_ready(&mut receipt, waker) {
+                break receipt;
+            }
+        };
+
+        let _holds_the_signer = waiting(&pausing);
+        meet();
+        // One signature serves 1,024, so the last of these needs another.
+        let wakers = [&pausing].into_iter().chain([Waker::noop(); 1023]);
+        let _receipts = Vec::from_iter(wakers.chain([&pausing]).map(waiting));
+        meet();
+
+        meet();
+        let mut read = store.get_async("k");
+        let was_ready = is_ready(&mut read, Waker::noop());
+        meet();
+
+        meet();
+        let is_served = !was_ready && is_ready(&mut read, Waker::noop());
+        meet();
+        assert!(is_served);
     });
 }
 

@@ -115,7 +115,7 @@ mod tests {
 
     impl Drop for Slow {
         fn drop(&mut self) {
-            let _ = self.0.recv();
+            let _ = self.0.recv_timeout(Duration::from_secs(30));
         }
     }
 

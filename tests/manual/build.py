@@ -26,15 +26,15 @@ class Build:
         self.target = Path(self.metadata["target_directory"])
         self.programs = self.target / "debug"
 
-    def rustc_flags(self) -> list[str]:
-        """Lets a program use our public libraries and others' that we name, with the tests' features."""
+    def rustc_flags(self, with_internal: bool) -> list[str]:
+        """Lets a program use our libraries and others' that we name, with the tests' features."""
         members = set(self.metadata["workspace_members"])
         nodes = [it for it in self.metadata["resolve"]["nodes"] if it["id"] in members]
-        named = members.union(*(node["dependencies"] for node in nodes)) - {
-            package["id"]
-            for package in self.metadata["packages"]
-            if (package["description"] or "").startswith("Internal to KVSEV:")
-        }
+        named = members.union(*(node["dependencies"] for node in nodes))
+        for package in self.metadata["packages"]:
+            is_internal = str(package["description"]).startswith("Internal to KVSEV:")
+            if is_internal and not with_internal:
+                named.discard(package["id"])
         flags, libraries = [f"-Ldependency={self.programs}/deps"], []
         for message in self.messages:
             flags += [f"-L{path}" for path in message.get("linked_paths", [])]

@@ -169,6 +169,8 @@ def checks(build: Build) -> dict[str, Callable[[], object]]:
         "release/files": keeps_its_files,
         "release/flags": keeps_its_flags,
     } | {
-        f"release/{it}": partial(run, f"{start}{script}\ntry_{it}", build)
+        f"release/{it}": partial(
+            run, f"{start}{script}\ntry_{it}", build, with_internal=True
+        )
         for it in parts
     }

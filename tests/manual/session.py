@@ -29,9 +29,9 @@ class Failure(Exception):
     pass
 
 
-def run(script: str, build: Build) -> str:
+def run(script: str, build: Build, with_internal: bool = False) -> str:
     """All that the script printed."""
-    flags = f"rustc_flags=({shlex.join(build.rustc_flags())})"
+    flags = f"rustc_flags=({shlex.join(build.rustc_flags(with_internal))})"
     environment = os.environ | {
         "CLONE": str(Path.cwd()),
         "TARGET": str(build.target),

@@ -17,8 +17,7 @@ const ANY_GUEST: &str =
 const NAME_A_GUEST: &str =
     "Give the measurement that you expect with --measurement, or else --danger-any-guest.";
 const ANY_AGE: &str = "Its age was not checked: no nonce was demanded with --report-data.";
-pub(crate) const NOT_AMDS: &str =
-    "AMD does not vouch for this evidence. To test with a software SP, give its whole chain, and see --danger-test-root.";
+pub(crate) const NOT_AMDS: &str = "AMD does not vouch for this evidence. To test with a software SP, give its whole chain, and see --danger-test-root.";
 
 pub(super) fn text(verdict: &Verdict, policy: &Policy) -> String {
     let mut lines = vec![checklist(verdict).to_string()];
